@@ -1,0 +1,102 @@
+"""Turns a dataclass of options into an absl command, so that a flag's name, default and help stand once."""
+
+import csv
+import dataclasses
+import io
+import sys
+import types
+import typing
+from collections.abc import Callable, Collection
+from typing import Any, Literal, NoReturn, TypeVar
+
+from absl import app, flags
+
+from tfrecords_builder.errors import InputError
+
+Options = TypeVar("Options")
+
+_DEFINERS: dict[type, Callable[..., Any]] = {
+    str: flags.DEFINE_string,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    bool: flags.DEFINE_bool,
+    tuple: flags.DEFINE_list,
+}
+
+
+def option(default: Any, help: str) -> Any:
+    """A dataclass field that is also a flag: a str, int, float, bool, Literal or tuple, or one of them or None."""
+    return dataclasses.field(default=default, metadata={"help": help})
+
+
+def _flag_fields(options: Any) -> list[dataclasses.Field[Any]]:
+    return [field for field in dataclasses.fields(options) if "help" in field.metadata]
+
+
+def _without_none(hint: Any) -> Any:
+    return typing.get_args(hint)[0] if typing.get_origin(hint) in (typing.Union, types.UnionType) else hint
+
+
+def define_flags(options_class: type, skip: Collection[str] = ()) -> None:
+    """Defines a flag for each `option` of the class."""
+    hints = typing.get_type_hints(options_class)
+    for field in _flag_fields(options_class):
+        if field.name in skip:
+            continue
+        hint, help_text = _without_none(hints[field.name]), field.metadata["help"]
+        kind = typing.get_origin(hint) or hint
+        default = list(field.default) if isinstance(field.default, tuple) else field.default
+        # absl's --help lists the flags of the module that it knows as argv[0].
+        if kind is Literal:
+            flags.DEFINE_enum(field.name, default, typing.get_args(hint), help_text, module_name=sys.argv[0])
+        else:
+            _DEFINERS[kind](field.name, default, help_text, module_name=sys.argv[0])
+
+
+def from_flags(options_class: type[Options], skip: Collection[str] = (), **given: Any) -> Options:
+    """The options as the parsed flags set them. Those in `skip` keep their defaults."""
+    hints = typing.get_type_hints(options_class)
+    for field in _flag_fields(options_class):
+        if field.name in skip or field.name in given:
+            continue
+        value = flags.FLAGS[field.name].value
+        if isinstance(value, list):
+            item_type = typing.get_args(_without_none(hints[field.name]))[0]
+            try:
+                value = tuple(map(item_type, value))
+            except ValueError:
+                raise InputError(f"--{field.name}={','.join(value)} must be a list of numbers.") from None
+        given[field.name] = value
+    return options_class(**given)
+
+
+def as_flags(options: Any, skip: Collection[str] = ()) -> list[str]:
+    """The lines of a flag file that sets these options."""
+    lines = []
+    for field in _flag_fields(options):
+        value = getattr(options, field.name)
+        if field.name in skip or value in (None, ()):
+            continue
+        if isinstance(value, tuple):
+            row = io.StringIO()
+            csv.writer(row, lineterminator="").writerow(value)
+            value = row.getvalue()
+        lines.append(f"--{field.name}={value}")
+    return lines
+
+
+def run_command(main: Callable[[], None]) -> NoReturn:
+    """Parses the flags and runs `main`. What a user can fix ends in one message, without a traceback."""
+
+    def guarded(arguments: list[str]) -> None:
+        try:
+            if len(arguments) > 1:
+                raise InputError(f"{arguments[1]!r} is not a flag. Write flags as --name=value; --help lists them.")
+            main()
+        except (InputError, OSError) as error:
+            sys.exit(f"Error: {error}")
+        except KeyboardInterrupt:
+            print("Interrupted.", file=sys.stderr)
+            sys.exit(130)
+
+    app.run(guarded)
