@@ -1,0 +1,65 @@
+"""95% intervals that resample patients, and stay honest where the sample holds few mistakes or none.
+
+Each draw gives every patient a random weight (the Bayesian bootstrap), so no draw loses a class. It also adds one
+imagined patient: in half of the draws the one who would lower the metric most, in the rest the one who would raise it
+most. For a proportion of independent images this is the mid-p binomial interval.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kmae.evaluation.metrics import class_metrics, metrics_of, patient_tallies, tally
+from kmae.evaluation.results import MASKED, LabelSpace, Predictions
+
+DRAWS = 4000
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def estimate(runs: Sequence[Predictions], names: Iterable[str] | None = None) -> dict[str, Estimate]:
+    """Each metric's mean over `runs`, which scored the same images, with its interval over patients."""
+    space = runs[0].space
+    tallies = patient_tallies(runs)
+    totals = tallies.sum(axis=0)
+    random = np.random.default_rng(0)
+    draws = np.tensordot(random.standard_exponential((DRAWS, len(tallies))), tallies, axes=1)
+    imagined_weights = random.standard_exponential((DRAWS, 1, 1, 1))
+    imagined = _imagined_patients(space, tallies)
+    values, with_imagined = metrics_of(space, totals), metrics_of(space, totals + imagined)
+
+    estimates = {}
+    for name in names or values:
+        value = float(values[name].mean())
+        if np.isnan(value):
+            estimates[name] = Estimate(value, value, value)
+            continue
+        effect = with_imagined[name].mean(axis=-1)
+        extremes = imagined[np.resize([np.nanargmin(effect), np.nanargmax(effect)], DRAWS)]
+        resampled = metrics_of(space, draws + imagined_weights * extremes)[name].mean(axis=-1)
+        low, high = np.nanquantile(resampled, [0.025, 0.975])
+        estimates[name] = Estimate(value, min(float(low), value), max(float(high), value))
+    return estimates
+
+
+def _imagined_patients(space: LabelSpace, tallies: np.ndarray) -> np.ndarray:
+    """(candidates, runs, classes, 7): a patient of usual size for each label that occurs and each decision."""
+    identity = np.eye(len(space.classes), dtype=int)
+    tp, fn, fp, tn = np.moveaxis(tallies[:, 0, :, :4], -1, 0)
+    if space.multilabel:
+        labels = np.concatenate([np.where(identity, side, MASKED) for side in (1, 0)])
+        images = np.concatenate([tp + fn, fp + tn], axis=1)
+        decisions = np.stack([np.zeros_like(identity[0]), np.ones_like(identity[0])])
+    else:
+        labels, images, decisions = identity, tp + fn, identity
+    occurs = images.any(axis=0)
+    # The size of the patient that a random image belongs to: one unseen mistake may repeat on all of their images.
+    sizes = (images[:, occurs] ** 2).sum(axis=0) / images[:, occurs].sum(axis=0)
+    truth, decided = np.repeat(labels[occurs], len(decisions), axis=0), np.tile(decisions, (len(sizes), 1))
+    candidates = [tally(truth, decided, truth == decided, auc) for auc in class_metrics(tallies.sum(axis=0))["auc"]]
+    return np.stack(candidates, axis=1) * np.repeat(sizes, len(decisions))[:, None, None, None]
