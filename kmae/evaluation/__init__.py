@@ -1,5 +1,6 @@
 """Metrics, intervals, stored results and reports. Needs no Keras."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from kmae.evaluation.formatting import format_table
@@ -25,15 +26,19 @@ __all__ = [
     "write_csv",
     "write_results",
     "write_run_report",
+    "write_study_report",
 ]
 
 
 def write_run_report(folder: str | Path, results: RunResults) -> None:
-    """Writes report.html."""
-    import html
+    """Writes report.html and report/, which are safe to pass on, and private/, which is not."""
+    from kmae.evaluation.report import run  # Late, as matplotlib is slow to import.
 
-    from kmae.evaluation.intervals import estimate
+    run.write(Path(folder), results)
 
-    metrics = {name: {k: v._asdict() for k, v in estimate([split]).items()} for name, split in results.splits.items()}
-    table = format_table({"positive_class": None, **metrics})
-    (Path(folder) / "report.html").write_text(f"<pre>{html.escape(table)}</pre>", encoding="utf-8")
+
+def write_study_report(folder: str | Path, cells: Sequence[RunResults]) -> str:
+    """Writes results.csv and a report laid out like a run's, and returns a short table for the screen."""
+    from kmae.evaluation.report import study
+
+    return study.write(Path(folder), cells)

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmae.evaluation.metrics import class_metrics, metrics_of, patient_tallies, tally
+from kmae.evaluation.metrics import class_metrics, metrics_of, patient_tallies, sum_rows, tally
 from kmae.evaluation.results import MASKED, LabelSpace, Predictions
 
 DRAWS = 4000
+MAX_UNITS = 2000
 
 
 class Estimate(NamedTuple):
@@ -23,14 +24,15 @@ class Estimate(NamedTuple):
 
 
 def estimate(runs: Sequence[Predictions], names: Iterable[str] | None = None) -> dict[str, Estimate]:
-    """Each metric's mean over `runs`, which scored the same images, with its interval over patients."""
+    """Each metric's mean over `runs` (the seeds of one method), with its interval over patients."""
     space = runs[0].space
     tallies = patient_tallies(runs)
     totals = tallies.sum(axis=0)
     random = np.random.default_rng(0)
-    draws = np.tensordot(random.standard_exponential((DRAWS, len(tallies))), tallies, axes=1)
+    units = bundle(tallies)
+    draws = np.tensordot(random.standard_exponential((DRAWS, len(units))), units, axes=1)
     imagined_weights = random.standard_exponential((DRAWS, 1, 1, 1))
-    imagined = _imagined_patients(space, tallies)
+    imagined = imagined_patients(space, tallies)
     values, with_imagined = metrics_of(space, totals), metrics_of(space, totals + imagined)
 
     estimates = {}
@@ -47,7 +49,13 @@ def estimate(runs: Sequence[Predictions], names: Iterable[str] | None = None) ->
     return estimates
 
 
-def _imagined_patients(space: LabelSpace, tallies: np.ndarray) -> np.ndarray:
+def bundle(tallies: np.ndarray) -> np.ndarray:
+    """Random bundles of patients are independent units too, and bound the cost of resampling a large split."""
+    count = min(len(tallies), MAX_UNITS)
+    return sum_rows(tallies, np.random.default_rng(0).permutation(len(tallies)) % count, count)
+
+
+def imagined_patients(space: LabelSpace, tallies: np.ndarray) -> np.ndarray:
     """(candidates, runs, classes, 7): a patient of usual size for each label that occurs and each decision."""
     identity = np.eye(len(space.classes), dtype=int)
     tp, fn, fp, tn = np.moveaxis(tallies[:, 0, :, :4], -1, 0)

@@ -4,10 +4,9 @@ Resampling patients is then one matrix product, where calling scikit-learn for e
 """
 
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
-import pandas as pd
+from scipy.sparse import csr_array
 from scipy.stats import rankdata
 
 from kmae.evaluation.results import LabelSpace, Predictions
@@ -23,12 +22,15 @@ TITLES = {
     "kappa": "Kappa",
     "quadratic_kappa": "Quadratic kappa",
 }
-MAX_UNITS = 2000
 
 
 def headline_metric(space: LabelSpace) -> str:
     """The one metric on which methods are compared, fixed beforehand so that nobody picks the best-looking one."""
     return {"classes": "balanced_accuracy", "grades": "quadratic_kappa", "multilabel": "auc"}[space.kind]
+
+
+def leading_metrics(space: LabelSpace) -> list[str]:
+    return list(dict.fromkeys([headline_metric(space), "accuracy", "recall", "specificity", "auc"]))
 
 
 def scores(space: LabelSpace, labels: np.ndarray, probabilities: np.ndarray, decisions: np.ndarray) -> dict[str, float]:
@@ -76,17 +78,23 @@ def tally(truth: np.ndarray, decided: np.ndarray, placements: np.ndarray, auc: n
 
 
 def patient_tallies(runs: Sequence[Predictions]) -> np.ndarray:
-    """(patients, runs, classes, 7), for runs that scored the same patients."""
-    patients = reduce(np.union1d, [run.groups for run in runs], runs[0].groups)
-    # Random bundles of patients are independent units too, and bound the cost of resampling.
-    unit_of_patient = np.random.default_rng(0).permutation(len(patients)) % MAX_UNITS
-    per_run = []
-    for run in runs:
-        tallies = image_tallies(run.space, run.labels, run.probabilities, run.decisions)
-        units = unit_of_patient[np.searchsorted(patients, run.groups)]
-        sums = pd.DataFrame(tallies.reshape(len(run), -1)).groupby(units).sum()
-        per_run.append(sums.to_numpy().reshape(-1, *tallies.shape[1:]))
+    """(patients, runs, classes, 7)."""
+    patients = np.unique(np.concatenate([run.groups for run in runs]))
+    per_run = [
+        sum_rows(
+            image_tallies(run.space, run.labels, run.probabilities, run.decisions),
+            np.searchsorted(patients, run.groups),
+            len(patients),
+        )
+        for run in runs
+    ]
     return np.stack(per_run, axis=1)
+
+
+def sum_rows(rows: np.ndarray, targets: np.ndarray, count: int) -> np.ndarray:
+    """Adds each row to its target, one of `count`."""
+    membership = csr_array((np.ones(len(rows)), (targets, np.arange(len(rows)))), shape=(count, len(rows)))
+    return (membership @ rows.reshape(len(rows), -1)).reshape(count, *rows.shape[1:])
 
 
 def class_metrics(totals: np.ndarray) -> dict[str, np.ndarray]:

@@ -21,14 +21,17 @@ def predictions_table(
     return pd.DataFrame({"path": list(paths), "prediction": label_names(space, decisions), **columns})
 
 
-def most_confident_mistakes(predictions: Predictions, count: int = 12) -> np.ndarray:
-    """The rows of the wrong decisions that gave the truth the least probability, worst first."""
+def probability_of_truth(predictions: Predictions) -> np.ndarray:
+    """For each image with a wrong decision, the probability that its label was given; infinity for the others."""
     labels, probabilities = predictions.labels, predictions.probabilities
     wrong = (labels != predictions.decisions) & (labels != MASKED)
     if predictions.space.multilabel:
-        of_truth = np.where(labels == 1, probabilities, 1 - probabilities)
-        of_truth, wrong = np.where(wrong, of_truth, np.inf).min(axis=1), wrong.any(axis=1)
-    else:
-        of_truth = probabilities[np.arange(len(labels)), labels]
-    rows = np.flatnonzero(wrong)
-    return rows[np.argsort(of_truth[rows], kind="stable")][:count]
+        return np.where(wrong, np.where(labels == 1, probabilities, 1 - probabilities), np.inf).min(axis=1)
+    return np.where(wrong, probabilities[np.arange(len(labels)), labels], np.inf)
+
+
+def most_confident_mistakes(predictions: Predictions, count: int = 12) -> np.ndarray:
+    """The rows of the wrong decisions that gave the truth the least probability, worst first."""
+    of_truth = probability_of_truth(predictions)
+    rows = np.argsort(of_truth, kind="stable")[:count]
+    return rows[np.isfinite(of_truth[rows])]

@@ -54,6 +54,23 @@ class Predictions:
     def groups(self) -> np.ndarray:
         return self.images["group"].to_numpy()
 
+    @property
+    def patients(self) -> int:
+        return self.images["group"].nunique()
+
+    def by_class(self) -> dict[str, "Predictions"]:
+        """The positive class, or else each class, as label 1 against the rest, without its masked images."""
+        truth, decided = self.space.one_versus_rest(self.labels), self.space.one_versus_rest(self.decisions)
+        space = LabelSpace(("rest", "class"), "classes", "class")
+        views = {}
+        for index, name in enumerate(self.space.classes):
+            known = np.flatnonzero(truth[:, index] != MASKED)
+            if len(known) and self.space.positive_index in (None, index):
+                score = self.probabilities[:, index]
+                view = Predictions(space, truth[:, index], np.c_[1 - score, score], decided[:, index], self.images)
+                views[name] = view.take(known)
+        return views
+
     def take(self, rows: np.ndarray) -> "Predictions":
         return replace(
             self,
@@ -126,9 +143,13 @@ class RunResults:
         return {name: split for name, split in named.items() if split is not None}
 
     @property
-    def final(self) -> Predictions | None:
+    def final_name(self) -> str:
         """The split that a report looks into: test, or validation where there is none."""
-        return self.validation if self.test is None else self.test
+        return "validation" if self.test is None else "test"
+
+    @property
+    def final(self) -> Predictions | None:
+        return self.splits.get(self.final_name)
 
     def stage(self, name: str) -> pd.DataFrame:
         """The history of one stage, without the columns that do not apply to it."""

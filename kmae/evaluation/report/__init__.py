@@ -1,0 +1,1 @@
+"""The HTML reports. Importing this package's modules imports matplotlib."""
