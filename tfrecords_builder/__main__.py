@@ -1,0 +1,30 @@
+"""Turns a folder of images into an audited TFRecord dataset.
+
+python -m tfrecords_builder --input=xrays --output=dataset
+python -m tfrecords_builder --input=images --labels=labels.csv --output=dataset
+python -m tfrecords_builder --labels=labels.csv --dry_run
+python -m tfrecords_builder --output=dataset --verify
+"""
+
+import json
+
+from tfrecords_builder import BuildOptions, InputError, build, count_labels, verify
+from tfrecords_builder.command import define_flags, from_flags, run_command
+
+
+def main() -> None:
+    options = from_flags(BuildOptions)
+    if options.verify:
+        if not (path := options.output or options.input):
+            raise InputError("Say which dataset to check: --verify --output=DATASET.")
+        dataset = verify(path, options.workers)
+        print(f"{dataset.path} is intact: {len(dataset):,} images in {len(dataset.summary['shards'])} shards.")
+    elif options.dry_run:
+        print(json.dumps(count_labels(options), indent=1))
+    else:
+        build(options)
+
+
+if __name__ == "__main__":
+    define_flags(BuildOptions)
+    run_command(main)

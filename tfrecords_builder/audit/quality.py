@@ -1,0 +1,60 @@
+"""Findings about class balance, single images, and patient ids."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfrecords_builder.labels import Task
+from tfrecords_builder.rows import SPLITS, Finding, Listing, Row
+from tfrecords_builder.scanning import Traits
+
+_IMBALANCE = 2.5
+
+
+def class_balance(rows: Sequence[Row], labels: np.ndarray, task: Task) -> list[Finding]:
+    if len(task.classes) < 2:
+        return []
+    membership, sentences = task.membership(labels), []
+    counts = membership.sum(axis=0)
+    if counts.max() >= _IMBALANCE * counts.min():
+        sentences.append(
+            f"The classes are unbalanced: {task.classes[counts.argmax()]} has {counts.max():,} images and "
+            f"{task.classes[counts.argmin()]} {counts.min():,}, so plain accuracy flatters a model."
+        )
+    splits = np.array([row.split for row in rows], object)
+    for split in SPLITS:
+        present = membership[splits == split].any(axis=0)
+        if present.any() and not present.all():
+            absent = ", ".join(name for name, has in zip(task.classes, present, strict=True) if not has)
+            sentences.append(f"The {split} split has no image of: {absent}.")
+    return [Finding("class_balance", " ".join(sentences))] if sentences else []
+
+
+def dubious_images(listing: Listing, rows: Sequence[Row], traits: Sequence[Traits], channels: int) -> list[Finding]:
+    pairs = list(zip(rows, traits, strict=True))
+    kinds = {
+        "blank_image": ("are blank, and were kept", [row for row, image in pairs if image.blank]),
+        "colour_dropped": (
+            "have colour, and are stored grey; pass --channels=3 to keep it",
+            [row for row, image in pairs if image.coloured and channels == 1],
+        ),
+        "unreadable": (
+            "are missing or unreadable, and were left out",
+            [row for row in listing.rows if row.left_out.startswith(("missing", "unreadable"))],
+        ),
+    }
+    return [
+        Finding(kind, f"{len(found):,} images {what}.", [[row] for row in found])
+        for kind, (what, found) in kinds.items()
+        if found
+    ]
+
+
+def missing_patient_ids(rows: Sequence[Row]) -> list[Finding]:
+    if not (count := sum(not row.patient for row in rows)):
+        return []
+    message = (
+        f"{count:,} of {len(rows):,} images have no patient id. Unless names or copies tie them together, one "
+        "patient's images may lie in different splits. Give ids in a patient column or with --patient_pattern."
+    )
+    return [Finding("missing_patient_ids", message)]

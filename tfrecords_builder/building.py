@@ -1,0 +1,113 @@
+"""A build from end to end: list, read, group, split, audit, write."""
+
+import collections
+import dataclasses
+import hashlib
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+
+from tfrecords_builder import audit, grouping, layout
+from tfrecords_builder.audit.page import write_audit_page
+from tfrecords_builder.contents import Contents
+from tfrecords_builder.dataset import Dataset
+from tfrecords_builder.errors import InputError
+from tfrecords_builder.fingerprints import find_copies
+from tfrecords_builder.labels import Task, check_trainable, is_labelled, settle_task
+from tfrecords_builder.manifest import write_manifest
+from tfrecords_builder.options import BuildOptions
+from tfrecords_builder.patients import pseudonyms
+from tfrecords_builder.preprocessing import Preprocessing
+from tfrecords_builder.rows import SPLITS, Listing, Row
+from tfrecords_builder.scanning import Scan, scan_images
+from tfrecords_builder.sources import list_images
+from tfrecords_builder.splits import split_rows
+from tfrecords_builder.staging import staged
+from tfrecords_builder.summary import describe, summarise
+from tfrecords_builder.tfds_metadata import write_tfds_metadata
+from tfrecords_builder.writing import write_records
+
+_COMPRESS_ABOVE_PIXELS = 4e9  # beyond this a dataset may not stay in the disk cache, and its size costs more time
+_MAX_COLOURED_SHARE = 0.02  # a few tinted or annotated X-rays do not make a colour dataset
+
+
+def build(options: BuildOptions, preprocessing: Preprocessing | None = None) -> Dataset:
+    """Builds the dataset and prints its summary. `preprocessing` overrides the options' size, channels and fit."""
+    if options.dry_run or options.verify:
+        raise InputError("A build is no dry run and no check: call `count_labels` or `verify` for those.")
+    if not options.input or not options.output:
+        raise InputError("Say where the images are with --input=DIR, and where the dataset goes with --output=DIR.")
+    channels = preprocessing.channels if preprocessing else options.channels
+    preprocessing = preprocessing or Preprocessing(options.image_size, 1, options.fit, options.trim_border)
+    output = Path(options.output).expanduser().resolve()
+
+    with staged(output) as (folder, scratch):
+        listing = list_images(options, scratch)
+        task = settle_task(listing, options)
+        rows = sorted(listing.kept(), key=lambda row: _shuffle_key(row, options.seed))
+        check_trainable(task, rows, options)
+        compress = options.compress
+        if compress is None:
+            compress = len(rows) * preprocessing.size**2 > _COMPRESS_ABOVE_PIXELS
+        scan = scan_images(rows, preprocessing, compress, options, scratch)
+        check_trainable(task, scan.rows, options)
+        preprocessing = dataclasses.replace(preprocessing, channels=channels or _channels_needed(scan))
+
+        contents = _arrange(listing, scan, task, preprocessing, options)
+        stored = contents.stored
+        listing.findings += audit.examine(listing, contents)
+        summary = summarise(listing, [scan.rows[position] for position in stored], contents.labels[stored], task)
+        write_audit_page(folder, output.name, summary, listing, contents)
+        write_manifest(folder, listing.rows, contents)
+        shards = write_records(folder, contents, compress, options.workers)
+        write_tfds_metadata(folder, contents, shards)
+        summary |= {
+            "format_version": layout.FORMAT_VERSION,
+            "seed": options.seed,
+            "preprocessing": dataclasses.asdict(preprocessing),
+            "shards": list(map(dataclasses.asdict, shards)),
+        }
+        (folder / layout.SUMMARY).write_text(json.dumps(summary, indent=1))
+    print(describe(summary), f"Built {options.output}. Its {layout.AUDIT} shows the findings.", sep="\n", flush=True)
+    return Dataset(output)
+
+
+def _shuffle_key(row: Row, seed: int) -> bytes:
+    return hashlib.blake2b(f"{seed} {row.path}".encode(), digest_size=12).digest()
+
+
+def _channels_needed(scan: Scan) -> int:
+    """Colour, if more than a few images of any class have it."""
+    sizes = collections.Counter(row.label for row in scan.rows)
+    coloured = collections.Counter(r.label for r, traits in zip(scan.rows, scan.traits, strict=True) if traits.coloured)
+    fills_a_class = any(count > sizes[label] / 2 for label, count in coloured.items())
+    return 3 if fills_a_class or coloured.total() > _MAX_COLOURED_SHARE * sizes.total() else 1
+
+
+def _arrange(listing: Listing, scan: Scan, task: Task, preprocessing: Preprocessing, options: BuildOptions) -> Contents:
+    """Groups the rows and gives each its split, or leaves it out as a leak."""
+    rows = scan.rows
+    header_keys = grouping.adopt_header_ids(rows, pseudonyms([traits.patient_id for traits in scan.traits], options))
+    guesses = grouping.guess_patients(rows) if options.group_by_name else []
+    listing.notes += grouping.describe_guesses(guesses)
+    copies = find_copies(scan.fingerprints)
+    groups = grouping.group_rows(rows, copies, [header_keys, *guesses])
+
+    labels = task.encode(rows, options)
+    strata = task.membership(labels)
+    if task.kind == "multilabel":
+        strata = np.column_stack([strata, is_labelled(labels) & ~strata.any(axis=1)])
+    splitting = split_rows([row.split for row in rows], groups, strata, options)
+    listing.notes += splitting.notes
+    for row, split in zip(rows, splitting.splits.tolist(), strict=True):
+        row.split = SPLITS[split]
+    listing.findings += audit.split_leaks(rows, splitting.leaks, groups, copies, left_out=not options.keep_leaks)
+    for position in np.flatnonzero(splitting.leaks & (not options.keep_leaks)):
+        row = rows[position]
+        row.left_out = f"split_leak: given as {row.split}, but its patient or picture is also in a held-out split"
+
+    # Only a key with a number in it says enough to recognise a patient in another dataset.
+    guessed = [next((key for key in keys if re.search(r"\d", key)), "") for keys in zip(*guesses, strict=True)]
+    return Contents(scan, task, preprocessing, labels, copies, groups, guessed or [""] * len(rows))

@@ -1,0 +1,110 @@
+"""A built dataset, read back without TensorFlow."""
+
+import itertools
+import json
+import os
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfrecords_builder import layout, records
+from tfrecords_builder.errors import InputError
+from tfrecords_builder.identities import Identities
+from tfrecords_builder.labels import TaskKind
+from tfrecords_builder.preprocessing import Preprocessing, resize
+
+_REMEDY = "Copy the dataset again, or rebuild it."
+
+
+class Dataset:
+    """`index` has a row for each stored image, and `labels` its class number, or -1 for none.
+
+    Multi-label `labels` are (images, classes) of 1, 0, and -1 for masked. The rows are the records in their order:
+    the training split's shards, then the validation and test splits'.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        if not layout.is_dataset(self.path):
+            raise InputError(f"{self.path} is not a dataset. Build one with `python -m tfrecords_builder`.")
+        try:
+            self._open()
+        except InputError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            raise InputError(f"The summary or index of {self.path} is damaged ({error}). {_REMEDY}") from None
+
+    def _open(self) -> None:
+        self.summary: dict[str, Any] = json.loads((self.path / layout.SUMMARY).read_bytes())
+        if (version := self.summary["format_version"]) > layout.FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has format version {version}, and this software reads up to {layout.FORMAT_VERSION}. "
+                "Upgrade kmae, or rebuild the dataset."
+            )
+        self.task: TaskKind = self.summary["task"]
+        self.classes: tuple[str, ...] = tuple(self.summary["classes"])
+        self.positive_class: str | None = self.summary["positive_class"]
+        self.preprocessing = Preprocessing(**self.summary["preprocessing"])
+        self.image_shape = (self.preprocessing.size, self.preprocessing.size, self.preprocessing.channels)
+        self._shards = [self.path / shard["file"] for shard in self.summary["shards"]]
+        for path, shard in zip(self._shards, self.summary["shards"], strict=True):
+            if not path.is_file():
+                raise InputError(f"The shard {path} is missing. {_REMEDY}")
+            if (size := path.stat().st_size) != shard["bytes"]:
+                raise InputError(
+                    f"The shard {path} is truncated or damaged: {size:,} bytes, not {shard['bytes']:,}. {_REMEDY}"
+                )
+
+        text = json.loads((self.path / layout.INDEX_TEXT).read_bytes())
+        with np.load(self.path / layout.INDEX_NUMBERS) as numbers:
+            self._locations: np.ndarray = numbers["locations"]
+            self.labels: np.ndarray = numbers["labels"]
+            self.index = pd.DataFrame({**text["columns"], "group": numbers["groups"], **text["extras"]})
+        self.extra_columns: tuple[str, ...] = tuple(text["extras"])
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __repr__(self) -> str:
+        splits = ", ".join(f"{name} {split['images']:,}" for name, split in self.summary["splits"].items())
+        return f"<Dataset {self.path}: {splits}; images {self.image_shape}; classes {list(self.classes)}>"
+
+    def shards(self, split: str) -> list[Path]:
+        """A split's TFRecord files, in the order of `index`."""
+        return [self.path / shard["file"] for shard in self.summary["shards"] if shard["split"] == split]
+
+    def read(self, rows: np.ndarray | Sequence[int], size: int | None = None) -> np.ndarray:
+        """These rows' images, uint8 (rows, height, width, channels), resized to `size` if given. Thread-safe."""
+        side = size or self.preprocessing.size
+        locations = self._locations[np.asarray(rows, np.intp)]
+        images = np.empty((len(locations), side, side, self.preprocessing.channels), np.uint8)
+        for position, png in self._pngs(locations):
+            images[position] = resize(records.decode_png(png), side)
+        return images
+
+    def _pngs(self, locations: np.ndarray) -> Iterator[tuple[int, memoryview]]:
+        """In the order on disk, with each one's position in `locations`."""
+        on_disk = sorted(enumerate(locations.tolist()), key=lambda item: item[1])
+        for shard, items in itertools.groupby(on_disk, key=lambda item: item[1][0]):
+            with self._shards[shard].open("rb") as file:
+                for position, (_, offset, record_bytes, image_bytes) in items:
+                    file.seek(offset)
+                    content = records.unframe(file.read(record_bytes))
+                    if content is None:
+                        raise InputError(f"The shard {self._shards[shard]} is damaged at byte {offset:,}. {_REMEDY}")
+                    yield position, memoryview(content)[-image_bytes:]
+
+    def identities(self, rows: np.ndarray | Sequence[int]) -> Identities:
+        """What recognises these rows' images and patients later."""
+        everything, rows = Identities.load(self.path / layout.INDEX_NUMBERS), np.asarray(rows, np.intp)
+        return Identities(everything.fingerprints[rows], everything.patients[rows])
+
+    def overlaps(self, identities: Identities) -> np.ndarray:
+        """Whether each row is a copy of one of these images, of one of these patients, or in a group with such."""
+        found = Identities.load(self.path / layout.INDEX_NUMBERS).found_in(identities)
+        groups = self.index["group"].to_numpy()
+        return np.isin(groups, groups[found])
