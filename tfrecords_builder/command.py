@@ -9,7 +9,7 @@ import typing
 from collections.abc import Callable, Collection
 from typing import Any, Literal, NoReturn, TypeVar
 
-from absl import app, flags
+from absl import app, flags, logging
 
 from tfrecords_builder.errors import InputError
 
@@ -99,4 +99,5 @@ def run_command(main: Callable[[], None]) -> NoReturn:
             print("Interrupted.", file=sys.stderr)
             sys.exit(130)
 
+    flags.FLAGS.set_default("verbosity", logging.WARNING)  # absl would show every library's notices
     app.run(guarded)

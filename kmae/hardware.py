@@ -1,0 +1,77 @@
+"""What this machine computes on, and the precision that is fastest there."""
+
+import functools
+import os
+import shutil
+from pathlib import Path
+from typing import Literal
+
+import keras
+from numpy._core._multiarray_umath import __cpu_features__ as cpu_features
+
+Precision = Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"]
+
+CORES: int = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def gpu() -> tuple[str, float] | None:
+    """The name and compute capability of the first GPU that the backend sees."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        device = jax.devices()[0]
+        return (device.device_kind, float(device.compute_capability)) if device.platform == "gpu" else None
+    import tensorflow as tf
+
+    devices = tf.config.list_physical_devices("GPU")
+    if not devices:
+        return None
+    details = tf.config.experimental.get_device_details(devices[0])
+    major, minor = details.get("compute_capability", (0, 0))
+    return details.get("device_name", "GPU"), major + minor / 10
+
+
+def fastest_precision(backend: str, gpu_capability: float | None, cpu_has_bfloat16: bool) -> Precision:
+    if gpu_capability is not None:
+        return "mixed_bfloat16" if gpu_capability >= 8 else "mixed_float16" if gpu_capability >= 7 else "float32"
+    # JAX emulates bfloat16 on a CPU, which is slower than float32.
+    return "mixed_bfloat16" if backend == "tensorflow" and cpu_has_bfloat16 else "float32"
+
+
+def resolve_precision(precision: Precision) -> str:
+    """The Keras dtype policy for `precision`. "auto" yields to a global mixed-precision policy."""
+    if precision != "auto":
+        return precision
+    if (chosen := keras.config.dtype_policy().name) != "float32":
+        return chosen
+    card = gpu()
+    has_bfloat16 = cpu_features.get("AVX512BF16", False) and os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
+    return fastest_precision(keras.backend.backend(), card[1] if card else None, has_bfloat16)
+
+
+def has_fused_attention(dtype: str) -> bool:
+    card = gpu()
+    return keras.backend.backend() == "jax" and card is not None and card[1] >= 8 and dtype != "float32"
+
+
+def describe() -> str:
+    card = gpu()
+    return f"{card[0] if card else f'{CORES} CPU cores'}, Keras {keras.__version__} on {keras.backend.backend()}"
+
+
+def unused_gpu_advice() -> str | None:
+    if gpu() or not shutil.which("nvidia-smi"):
+        return None
+    extra = "jax-cuda" if keras.backend.backend() == "jax" else "cuda"
+    return f'This machine has an NVIDIA driver, but the run uses the CPU. To use the GPU: pip install ".[{extra}]"'
+
+
+def cache_compilations() -> None:
+    """Lets JAX keep what it compiles for a GPU, which takes minutes for a run, unless the user has set this up."""
+    if keras.backend.backend() == "jax" and gpu():
+        import jax
+
+        if jax.config.jax_compilation_cache_dir is None:
+            jax.config.update("jax_compilation_cache_dir", str(Path.home() / ".cache" / "kmae" / "jax"))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -1,0 +1,92 @@
+"""What the trainable models share: a backbone, an augmentation, and defaults for `compile`."""
+
+from typing import Any, Self, TypeVar
+
+import keras
+
+from kmae.hardware import Precision
+from kmae.models.augmentation import Augmentation
+from kmae.models.transformer import Tensor
+from kmae.models.vit import ViT, random_order
+from kmae.optimizer import AdamW, FitSchedule
+
+Model = TypeVar("Model", bound=keras.Model)
+
+
+class Task(keras.Model):
+    """A backbone and what trains it. `compile()` needs no arguments.
+
+    Args:
+        augmentation: A preset's name, None, or any Keras layer that takes pixels from 0 to 255.
+        token_drop: The share of the patches that the backbone does not see while it learns from labels.
+    """
+
+    default_learning_rate = 2e-4
+    config_names: tuple[str, ...] = ()
+
+    def __init__(
+        self,
+        backbone: keras.Model,
+        augmentation: str | keras.Layer | None = "auto",
+        token_drop: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(dtype=backbone.dtype_policy, autocast=False, **kwargs)
+        self.backbone, self.token_drop = backbone, token_drop
+        if isinstance(augmentation, str):
+            augmentation = Augmentation.from_preset(augmentation, backbone.input_shape[-1])
+        self.augmentation = augmentation
+        self.seed = keras.random.SeedGenerator()
+
+    @property
+    def input_shape(self) -> tuple[int | None, ...]:
+        return self.backbone.input_shape
+
+    def build(self, images_shape: Any = None) -> None:
+        if self.augmentation is not None and not self.augmentation.built:
+            self.augmentation(keras.KerasTensor(self.input_shape))
+
+    def augment(self, images: Tensor, training: bool) -> Tensor:
+        if isinstance(self.backbone, ViT):
+            self.backbone.check_fits(images.shape)
+        return self.augmentation(images, training=True) if training and self.augmentation is not None else images
+
+    def features(self, images: Tensor, training: bool) -> Tensor:
+        if not (training and self.token_drop):
+            return self.backbone(images, training=training)
+        order = random_order(images, self.backbone.patch_count, self.seed)
+        return self.backbone(images, visible=order[:, : round(order.shape[1] * (1 - self.token_drop))])
+
+    def default_loss(self) -> keras.losses.Loss | None:
+        return None
+
+    def compile(self, optimizer: Any = "auto", loss: Any = "auto", **kwargs: Any) -> None:
+        optimizer = AdamW(self.default_learning_rate) if optimizer == "auto" else optimizer
+        super().compile(optimizer=optimizer, loss=self.default_loss() if loss == "auto" else loss, **kwargs)
+
+    def fit(self, *args: Any, callbacks: Any = None, **kwargs: Any) -> keras.callbacks.History:
+        # A score that a callback adds to the logs is seen only by the callbacks after it.
+        ordered = sorted(keras.tree.flatten(callbacks or []), key=lambda c: not getattr(c, "adds_to_logs", False))
+        return super().fit(*args, callbacks=[FitSchedule(), *ordered], **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("backbone", "augmentation", "name", "trainable", *self.config_names)
+        return {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in names}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        return cls(**{name: keras.saving.deserialize_keras_object(value) for name, value in config.items()})
+
+
+def copy_model(model: Model, precision: Precision, weights: list[Any] | None = None) -> Model:
+    """An uncompiled copy, with the same weights unless others are given, in which every ViT computes in `precision`."""
+
+    def converted(config: Any) -> Any:
+        if isinstance(config, dict):
+            return {key: precision if key == "precision" else converted(value) for key, value in config.items()}
+        return type(config)(map(converted, config)) if isinstance(config, list | tuple) else config
+
+    serialized = converted(keras.saving.serialize_keras_object(model)) | {"compile_config": None}
+    copy = keras.saving.deserialize_keras_object(serialized, custom_objects={type(model).__name__: type(model)})
+    copy.set_weights(model.get_weights() if weights is None else weights)
+    return copy

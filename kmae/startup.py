@@ -1,0 +1,47 @@
+"""Starts Keras: picks a backend that is installed, and keeps TensorFlow's start-up noise off the screen."""
+
+import contextlib
+import importlib.util
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+
+# Notices, and what TensorFlow logs as an error on every machine without a GPU.
+_NOISE = re.compile(
+    rb"^(I\d{4} |WARNING: All log messages before|=== Source Location Trace|external/xla/|\s*$)"
+    rb"|cuInit|Unable to register cu|computation placer already registered|oneDNN custom operations"
+)
+
+
+@contextlib.contextmanager
+def without_noise() -> Iterator[None]:
+    """Filters what native code writes to standard error, which no Python setting reaches."""
+    sys.stderr.flush()
+    screen = os.dup(2)
+    with tempfile.TemporaryFile() as captured:
+        os.dup2(captured.fileno(), 2)
+        try:
+            yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(screen, 2)
+            os.close(screen)
+            captured.seek(0)
+            os.write(2, b"".join(line for line in captured if not _NOISE.search(line)))
+
+
+def start_keras() -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    # Off by default on many processors, and the source of the CPU's fast matrix products.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if importlib.util.find_spec("tensorflow") is None:
+        os.environ.setdefault("KERAS_BACKEND", "jax")
+    with without_noise():
+        import keras
+
+        keras.distribution.list_devices()
+
+
+start_keras()

@@ -1,0 +1,251 @@
+"""One run from end to end: data, pretraining, fine-tuning, scores and files."""
+
+import dataclasses
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from kmae import evaluation, hardware
+from kmae.data import ImageData, write_phantoms
+from kmae.data.image_data import open_dataset
+from kmae.models import ViT, copy_model
+from kmae.training import run_folder, scoring, stages
+from kmae.training.inference import outputs_and_labels
+from kmae.training.monitoring import Journal
+from kmae.training.options import OWN_BUILDER_FLAGS, TrainOptions
+from kmae.training.plan import Plan, make_plan
+from kmae.training.run_folder import Run
+from tfrecords_builder import BuildOptions, Dataset, Identities, InputError
+from tfrecords_builder.command import as_flags
+
+SYNTHETIC = "These are synthetic chest phantoms, not real X-rays. The scores show only that the software works."
+_MOST_EMBEDDED = 2000
+
+
+def run_experiment(options: TrainOptions, building: BuildOptions | None = None) -> Run:
+    """Does what `python -m kmae.train` does. `building` applies where the data is an image folder."""
+    began, plan, building = time.perf_counter(), make_plan(options), building or BuildOptions()
+    with run_folder.new_folder(options.output, options.experiment) as folder:
+        run_folder.write_text(folder / run_folder.FLAGS, flag_file(options, building))
+        data = view_of(plan, main_dataset(plan, building, folder)).with_pool(pool_datasets(plan, folder))
+        results = train(plan, data, folder, began=began)
+        evaluation.write_run_report(folder, results)
+    print(f"The run is in {folder}. Open {folder / 'report.html'}.")
+    return Run(folder)
+
+
+def flag_file(options: TrainOptions, building: BuildOptions) -> str:
+    """Flags that repeat the run from any working directory, into a new folder."""
+    options = dataclasses.replace(
+        options,
+        data=options.data and _absolute(options.data),
+        pretrained=options.pretrained and _absolute(options.pretrained),
+        pretrain_data=tuple(map(_absolute, options.pretrain_data)),
+    )
+    building = dataclasses.replace(building, labels=tuple(map(_absolute, building.labels)))
+    changed = [flag for flag in as_flags(building, OWN_BUILDER_FLAGS) if flag not in as_flags(BuildOptions())]
+    return "\n".join([*as_flags(options, skip=["output"]), *changed, ""])
+
+
+def _absolute(path: str | os.PathLike[str]) -> str:
+    return str(Path(path).expanduser().resolve() if Path(path).expanduser().exists() else path)
+
+
+def main_dataset(plan: Plan, building: BuildOptions, folder: Path) -> Dataset:
+    building = dataclasses.replace(building, image_size=plan.image_size())
+    if plan.options.data is not None:
+        return open_dataset(plan.options.data, building, folder / "dataset")
+    print(f"No --data was given. {SYNTHETIC}")
+    with tempfile.TemporaryDirectory() as scratch:
+        return open_dataset(write_phantoms(Path(scratch) / "phantoms"), building, folder / "dataset")
+
+
+def pool_datasets(plan: Plan, folder: Path) -> list[Dataset]:
+    building = BuildOptions(image_size=plan.image_size(), format="unlabelled")
+    return [
+        open_dataset(path, building, folder / f"pool-{number}-{Path(path).resolve().name}")
+        for number, path in enumerate(plan.options.pretrain_data, 1)
+    ]
+
+
+def view_of(plan: Plan, dataset: Dataset) -> ImageData:
+    """The dataset at the size and channels of the run's model."""
+    channels = plan.parent.image_shape[2] if plan.parent else dataset.image_shape[2]
+    if channels < dataset.image_shape[2]:
+        raise InputError(
+            f"The backbone of {plan.options.pretrained} takes grey images, and those of {plan.options.data} are in "
+            "colour. Pretrain on colour images, or build the dataset with --channels=1."
+        )
+    return ImageData.of(dataset, plan.image_size(dataset.image_shape[0]), channels)
+
+
+def train(
+    plan: Plan, data: ImageData, folder: Path, scored: bool = True, fold: int | None = None, began: float | None = None
+) -> evaluation.RunResults:
+    """Trains, and writes everything but the report. Unless `scored`, it stops after pretraining."""
+    began, options = began or time.perf_counter(), plan.options
+    scored = scored and (plan.experiment.finetuning is not None or data.dataset.task in ("classes", "grades"))
+    if plan.parent:
+        data = data.with_unseen_held_out(plan.parent.trained_on(), "the pretrained run trained on")
+    if scored:
+        data = data.with_label_fraction(options.label_fraction, options.seed)
+        _check_labels(plan, data)
+    elif not plan.experiment.pretraining:
+        raise InputError("This run would neither pretrain nor classify. Give it --pretrain_epochs or --epochs above 0.")
+
+    keras.utils.set_random_seed(options.seed)
+    backbone, earlier = _starting_backbone(plan, data)
+    _introduce(plan, data, backbone)
+    inherited = evaluation.read_results(plan.parent.path) if plan.parent and not plan.experiment.pretraining else None
+    journal = Journal(folder, inherited.stage("pretrain").to_dict("records") if inherited else [])
+    reconstructions = inherited.reconstructions if inherited else None
+    if plan.experiment.pretraining:
+        model = stages.pretrainer(plan, backbone, earlier)
+        reconstructions = stages.pretrain(plan, model, data, journal)
+        run_folder.save_model(copy_model(model, "auto"), folder / run_folder.PRETRAINED)
+        del model
+    del earlier
+
+    pretraining_images = len(data.rows("train")) if plan.experiment.pretraining else 0
+    info = evaluation.RunInfo(
+        experiment=options.experiment,
+        recipe=options.recipe,
+        backbone=Path(plan.backbone).name,
+        dataset=Path(options.data or "phantoms").resolve().name,
+        seed=options.seed,
+        label_fraction=options.label_fraction,
+        fold=fold,
+        synthetic=options.data is None,
+        findings=[finding for dataset in data.store.datasets for finding in dataset.summary["findings"]],
+        notes=list(data.notes),
+        labels_used={split: data.class_counts(split) for split in ("train", "validation") if scored},
+        pretraining_images=inherited.info.pretraining_images if inherited else pretraining_images,
+        parameters=backbone.count_params(),
+        multiply_accumulates=backbone.multiply_accumulates(),
+        best_epoch=None,
+        decision_rule="",
+        settings=_settings(plan, backbone),
+        hardware=hardware.describe(),
+        seconds=0.0,
+    )
+    results = evaluation.RunResults(info, journal.history, None, None, reconstructions=reconstructions)
+    if scored:
+        results = _classify(plan, backbone, data, journal, results)
+    journal.save()
+    results = dataclasses.replace(results, info=dataclasses.replace(results.info, seconds=time.perf_counter() - began))
+    metrics = evaluation.write_results(folder, results)
+    _record(plan, data, backbone, folder, scored)
+    print("", evaluation.format_table(metrics), results.info.decision_rule, sep="\n")
+    if options.data is None:
+        print(SYNTHETIC)
+    return results
+
+
+def _check_labels(plan: Plan, data: ImageData) -> None:
+    if data.label_space.multilabel:
+        if plan.experiment.finetuning != "cross_entropy":
+            raise InputError(
+                f"{plan.options.data} has several findings an image, and triplets and the probe need one class. "
+                "Use --experiment=mae_bce, or build the dataset with --finding=NAME."
+            )
+        data.validation()
+        return
+    for split in ("train", "validation"):
+        present = [name for name, count in data.class_counts(split).items() if count]
+        if len(present) < 2:
+            remedy = " ".join(data.notes) or "Add labelled images of another class, and rebuild the dataset."
+            raise InputError(f"The {split} split of {plan.options.data} needs two classes but has {present}. {remedy}")
+
+
+def _starting_backbone(plan: Plan, data: ImageData) -> tuple[ViT, keras.Model | None]:
+    """The backbone, and the model of an earlier run that it is part of."""
+    precision = plan.options.precision
+    if plan.parent:
+        backbone = earlier = copy_model(plan.parent.starting_point(), precision)
+        while not isinstance(backbone, ViT):
+            backbone = backbone.backbone
+        return backbone, earlier
+    overrides = {} if plan.from_published else dict(plan.recipe.vit)
+    if plan.options.patch_size and not plan.from_published:
+        overrides["patch_size"] = plan.options.patch_size
+    return ViT.from_preset(plan.backbone, data.image_shape, precision=precision, **overrides), None
+
+
+def _introduce(plan: Plan, data: ImageData, backbone: ViT) -> None:
+    size, _, channels = data.image_shape
+    counts = ", ".join(f"{len(data.labelled_rows(split)):,} {split}" for split in ("train", "validation", "test"))
+    lines = [
+        f"{plan.options.experiment}: {plan.backbone}, {size} px, {'grey' if channels == 1 else 'colour'}, "
+        f"patch {backbone.patch_size}, {backbone.dtype_policy.name}; {hardware.describe()}.",
+        f"Images: {len(data.rows('train')):,} to train on. Labels: {counts}.",
+        *data.notes,
+        hardware.unused_gpu_advice(),
+    ]
+    if not hardware.gpu() and plan.backbone != "vit_micro" and plan.experiment.pretraining:
+        lines.append("Pretraining this backbone on a CPU takes hours or days. --backbone=vit_micro takes minutes.")
+    print(*filter(None, lines), sep="\n", flush=True)
+
+
+def _classify(
+    plan: Plan, backbone: ViT, data: ImageData, journal: Journal, results: evaluation.RunResults
+) -> evaluation.RunResults:
+    """Fine-tunes, saves the best epoch's classifier, and only then scores the test split."""
+    space = data.label_space
+    rows = {split: found for split in ("validation", "test") if len(found := data.labelled_rows(split))}
+    final = list(rows)[-1]
+    # Records are stored shuffled, so the first ones are a fair sample.
+    embedded = data.in_order(rows[final][:_MOST_EMBEDDED])
+    before = outputs_and_labels(backbone, embedded)[0] if plan.experiment.finetuning else None
+    best = stages.finetune(plan, backbone, data, journal)
+    classifier = stages.final_classifier(plan, best, data)
+    run_folder.save_model(classifier, journal.folder / run_folder.MODEL)
+
+    predictions = {split: scoring.predict_rows(classifier, data, rows[split], space) for split in rows}
+    after, _ = outputs_and_labels(backbone, embedded)
+    info = dataclasses.replace(
+        results.info,
+        parameters=sum(int(np.prod(weight.shape)) for weight in classifier.trainable_weights),
+        multiply_accumulates=results.info.multiply_accumulates + int(np.prod(classifier.head.kernel.shape)),
+        best_epoch=best.best_epoch or None,
+        decision_rule=scoring.decision_rule(classifier, space),
+    )
+    return dataclasses.replace(
+        results,
+        info=info,
+        history=journal.history,
+        validation=predictions["validation"],
+        test=predictions.get("test"),
+        embeddings=evaluation.Embeddings(np.arange(len(after)), before, after),
+        mistake_images=scoring.mistake_images(predictions[final], data, rows[final]),
+    )
+
+
+def _settings(plan: Plan, backbone: ViT) -> dict[str, str]:
+    settings: dict[str, Any] = {"image_shape": backbone.image_shape, "patch_size": backbone.patch_size}
+    settings["precision"] = backbone.dtype_policy.name
+    for name, runs in (("pretrain", plan.experiment.pretraining), ("finetune", plan.experiment.finetuning)):
+        stage = dataclasses.asdict(getattr(plan.recipe, name)) if runs else {}
+        settings |= {f"{name} {setting}": value for setting, value in stage.items()}
+    return {name: str(value) for name, value in settings.items()}
+
+
+def _record(plan: Plan, data: ImageData, backbone: ViT, folder: Path, scored: bool) -> None:
+    trained = data.rows("train") if plan.experiment.pretraining else data.labelled_rows("train")
+    ancestors = [plan.parent.trained_on()] if plan.parent else []
+    Identities.join([data.identities(trained), *ancestors]).save(folder / run_folder.TRAINED_ON)
+    data.identities(data.labelled_rows("validation")).save(folder / run_folder.VALIDATED_ON)
+    record = {
+        "format_version": run_folder.FORMAT_VERSION,
+        "backbone": plan.backbone,
+        "image_shape": backbone.image_shape,
+        "patch_size": backbone.patch_size,
+        "preprocessing": dataclasses.asdict(data.dataset.preprocessing),
+        **(dataclasses.asdict(data.label_space) if scored else {"classes": []}),
+    }
+    run_folder.write_text(folder / run_folder.RECORD, json.dumps(record, indent=1))
