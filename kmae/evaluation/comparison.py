@@ -50,9 +50,9 @@ def compare(first: Sequence[Predictions], second: Sequence[Predictions], metric:
     freedom = 1 / max(np.sum(shares**2 / [len(units) - 1, max(seeds - 1, 1)]), 1 / (len(units) + seeds))  # Welch's
     t_test_p = 2 * stats.t.sf(abs(difference) / np.sqrt(variance), freedom)
 
-    # Methods that agree on every image here may differ on the next patient, so the interval is never [0, 0].
+    # Methods that agree on every image here may still differ on three patients in as many again (the rule of three).
     with_imagined = metrics_of(space, totals + imagined_patients(space, tallies))[metric].mean(axis=-1)
-    margin = float(stats.t.ppf(0.975, freedom) * np.sqrt(variance + np.ptp(with_imagined) ** 2))
+    margin = float(np.hypot(stats.t.ppf(0.975, freedom) * np.sqrt(variance), 3 * np.ptp(with_imagined)))
     interval = Estimate(difference, difference - margin, difference + margin)
     return Comparison(interval, float(permutation_p), float(t_test_p))
 

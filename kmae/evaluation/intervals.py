@@ -6,6 +6,7 @@ most. For a proportion of independent images this is the mid-p binomial interval
 """
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,10 @@ def estimate(runs: Sequence[Predictions], names: Iterable[str] | None = None) ->
     imagined = imagined_patients(space, tallies)
     values, with_imagined = metrics_of(space, totals), metrics_of(space, totals + imagined)
 
+    @cache  # Most metrics have the same worst and best patient.
+    def resampled(worst: int, best: int) -> dict[str, np.ndarray]:
+        return metrics_of(space, draws + imagined_weights * imagined[np.tile([worst, best], DRAWS // 2)])
+
     estimates = {}
     for name in names or values:
         value = float(values[name].mean())
@@ -42,9 +47,8 @@ def estimate(runs: Sequence[Predictions], names: Iterable[str] | None = None) ->
             estimates[name] = Estimate(value, value, value)
             continue
         effect = with_imagined[name].mean(axis=-1)
-        extremes = imagined[np.resize([np.nanargmin(effect), np.nanargmax(effect)], DRAWS)]
-        resampled = metrics_of(space, draws + imagined_weights * extremes)[name].mean(axis=-1)
-        low, high = np.nanquantile(resampled, [0.025, 0.975])
+        drawn = resampled(np.nanargmin(effect), np.nanargmax(effect))[name].mean(axis=-1)
+        low, high = np.nanquantile(drawn, [0.025, 0.975])
         estimates[name] = Estimate(value, min(float(low), value), max(float(high), value))
     return estimates
 
@@ -69,5 +73,7 @@ def imagined_patients(space: LabelSpace, tallies: np.ndarray) -> np.ndarray:
     # The size of the patient that a random image belongs to: one unseen mistake may repeat on all of their images.
     sizes = (images[:, occurs] ** 2).sum(axis=0) / images[:, occurs].sum(axis=0)
     truth, decided = np.repeat(labels[occurs], len(decisions), axis=0), np.tile(decisions, (len(sizes), 1))
-    candidates = [tally(truth, decided, truth == decided, auc) for auc in class_metrics(tallies.sum(axis=0))["auc"]]
+    # A patient who is decided wrongly passes for one of the other side, so is ranked correctly half as often.
+    aucs = np.nan_to_num(class_metrics(tallies.sum(axis=0))["auc"])
+    candidates = [tally(truth, decided, np.where(truth == decided, 1, auc / 2), auc) for auc in aucs]
     return np.stack(candidates, axis=1) * np.repeat(sizes, len(decisions))[:, None, None, None]

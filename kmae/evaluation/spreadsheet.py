@@ -4,11 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from tfrecords_builder import as_text
+
 
 def write_csv(table: pd.DataFrame, path: str | Path) -> None:
-    """Puts an apostrophe before any text that a spreadsheet would run as a formula."""
-    table.map(_as_text).rename(columns=_as_text).to_csv(path, index=False)
-
-
-def _as_text(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    safe = table.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
+    safe.rename(columns=as_text).to_csv(path, index=False)

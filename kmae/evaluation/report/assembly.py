@@ -14,7 +14,7 @@ from kmae.evaluation.report.page import Page
 from kmae.evaluation.report.patients import add_patients
 from kmae.evaluation.report.provenance import add_provenance
 from kmae.evaluation.report.style import figure_style
-from kmae.evaluation.results import LabelSpace, RunResults
+from kmae.evaluation.results import LabelSpace, Predictions, RunResults
 from kmae.evaluation.study import arms_of, fullest
 
 PRIVATE_PAGE = "private/patients.html"
@@ -58,4 +58,11 @@ def report(folder: Path, cells: Sequence[RunResults], title: str, subtitle: str)
 def reading_of(space: LabelSpace) -> str:
     if space.positive_index is not None:
         return f"The positive class is {space.positive_class}."
-    return f"Recall, specificity, precision, F1 and AUC are plain means over the {'findings' if space.multilabel else 'classes'}."
+    over = "findings" if space.multilabel else "classes"
+    return f"Recall, specificity, precision, F1 and AUC are plain means over the {over}."
+
+
+def size_of(split: Predictions) -> str:
+    if split.patients == len(split):
+        return f"{len(split):,} images, each taken as a patient of its own"
+    return f"{len(split):,} images of {split.patients:,} patients"

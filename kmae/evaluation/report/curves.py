@@ -37,7 +37,7 @@ def _add_pretraining(page: Page, cells: Sequence[RunResults]) -> None:
                 histories[name, loss].append(history)
     if not histories:
         return
-    figure, axes = panels(len(histories))
+    figure, axes = panels(len(histories), width=4.5 if len(histories) == 1 else 3, height=2.4)
     for panel, ((name, loss), runs) in zip(axes, histories.items(), strict=True):
         _draw(panel, runs, loss, 0)
         _draw(panel, runs, f"val_{loss}", 1)
@@ -61,7 +61,9 @@ def _add_fine_tuning(page: Page, cells: Sequence[RunResults]) -> None:
         row = axes[fractions.index(arm.label_fraction) * len(columns) :]
         for panel, column in zip(row, columns, strict=False):
             _draw(panel, [cell.stage("finetune") for cell in arm.cells], column, experiments.index(arm.experiment))
-            panel.set(title=f"{format_fraction(arm.label_fraction)} of the labels", ylabel=titles[column])
+            panel.set_ylabel(titles[column])
+            if len(fractions) > 1:
+                panel.set_title(f"{format_fraction(arm.label_fraction)} of the labels")
     if len(cells) > 1:
         add_legend(figure, experiments)
         caption = (

@@ -1,6 +1,7 @@
 """The embedding before and after fine-tuning: t-SNE to look at, CKA and effective rank to measure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,25 @@ from sklearn.manifold import TSNE
 from kmae.evaluation.formatting import SeedMean, format_fraction
 from kmae.evaluation.predictions import label_names
 from kmae.evaluation.report.page import Page, Row, slug
-from kmae.evaluation.report.style import add_legend, panels, series
+from kmae.evaluation.report.style import add_legend, label, panels, series
 from kmae.evaluation.representation import effective_rank, linear_cka
 from kmae.evaluation.results import Embeddings, Predictions
 from kmae.evaluation.study import Arm, fullest
 from kmae.evaluation.subgroups import MAX_VALUES, pool_rest, subgroups
 
-MIN_POINTS, MAX_POINTS = 5, 500
+MIN_POINTS, MAX_POINTS = 5, 700
+
+
+class Map(NamedTuple):
+    methods: list[str]
+    moment: str
+    points: np.ndarray
+    split: Predictions
+    rows: np.ndarray
+
+    @property
+    def title(self) -> str:
+        return f"{', '.join(self.methods)}: {self.moment} fine-tuning"
 
 
 def add_embedding(page: Page, private: Page, arms: Sequence[Arm]) -> None:
@@ -37,11 +50,11 @@ def add_embedding(page: Page, private: Page, arms: Sequence[Arm]) -> None:
     maps = _maps(fullest(arms))
     if not maps:
         return
-    private.csv("tsne", [row for title, (points, split) in maps.items() for row in _points(title, points, split)])
-    colourings = {title: _colourings(split) for title, (_, split) in maps.items()}
-    for number, column in enumerate(next(iter(colourings.values()))):
-        shown = {title: (maps[title][0], found[column]) for title, found in colourings.items() if column in found}
-        caption = f"t-SNE of the backbone's features, coloured by {column or 'label'}."
+    private.csv("tsne", [row for each in maps for row in _coordinates(each)])
+    colourings = [_colourings(each.split) for each in maps]
+    for number, column in enumerate(colourings[0]):
+        shown = [(each, found[column]) for each, found in zip(maps, colourings, strict=True) if column in found]
+        caption = f"t-SNE of the backbone's features of {len(maps[0].rows):,} images, coloured by {column or 'label'}."
         if column is None:
             caption += " Each map is made on its own: compare which points lie together, not positions or distances."
         name = "tsne" if column is None else f"tsne_{number}_{slug(column)}"
@@ -60,20 +73,22 @@ def _measures(cells: Sequence[Embeddings]) -> Row:
     return {"Images": images, "Features": features, **spreads}
 
 
-def _maps(arms: Sequence[Arm]) -> dict[str, tuple[np.ndarray, Predictions]]:
-    """A panel's title to its points and their images. Methods that start from the same features share a panel."""
-    starts: dict[bytes, str] = {}
-    maps = {}
+def _maps(arms: Sequence[Arm]) -> list[Map]:
+    """Methods that start from the same features share a map of them."""
+    starts: dict[bytes, Map] = {}
+    maps = []
     for arm in arms:
         embeddings, split = arm.cells[0].embeddings, arm.cells[0].final
         if embeddings is None or split is None or len(embeddings.rows) < MIN_POINTS:
             continue
         sample = np.random.default_rng(0).permutation(len(embeddings.rows))[:MAX_POINTS]
-        split = split.take(embeddings.rows[sample])
+        rows = embeddings.rows[sample]
         if embeddings.before is not None:
-            title = starts.setdefault(embeddings.before.tobytes(), f"{arm.experiment}, before fine-tuning")
-            maps[title] = maps.get(title) or (_tsne(embeddings.before[sample]), split)
-        maps[f"{arm.experiment}, after fine-tuning"] = _tsne(embeddings.after[sample]), split
+            if (key := embeddings.before.tobytes()) not in starts:
+                starts[key] = Map([], "before", _tsne(embeddings.before[sample]), split, rows)
+                maps.append(starts[key])
+            starts[key].methods.append(arm.experiment)
+        maps.append(Map([arm.experiment], "after", _tsne(embeddings.after[sample]), split, rows))
     return maps
 
 
@@ -90,19 +105,21 @@ def _colourings(split: Predictions) -> dict[str | None, pd.Categorical]:
     return {None: pool_rest(labels, labels.value_counts().nlargest(MAX_VALUES).index)} | subgroups(split)
 
 
-def _points(title: str, points: np.ndarray, split: Predictions) -> list[Row]:
+def _coordinates(shown: Map) -> list[Row]:
+    split, (x, y) = shown.split.take(shown.rows), shown.points.T
     labels = label_names(split.space, split.labels)
-    return split.images.assign(map=title, tsne_x=points[:, 0], tsne_y=points[:, 1], label=labels).to_dict("records")
+    return split.images.assign(map=shown.title, tsne_x=x, tsne_y=y, label=labels).to_dict("records")
 
 
-def _figure(maps: Mapping[str, tuple[np.ndarray, pd.Categorical]], legend_title: str) -> Figure:
+def _figure(maps: Sequence[tuple[Map, pd.Categorical]], legend_title: str) -> Figure:
     figure, axes = panels(len(maps), columns=2 if len(maps) == 4 else 3, height=2.9)
-    names = list(dict.fromkeys(name for _, values in maps.values() for name in values.categories))
-    for panel, (title, (points, values)) in zip(axes, maps.items(), strict=True):
+    names = list(dict.fromkeys(name for _, values in maps for name in values.categories))
+    for panel, (shown, all_values) in zip(axes, maps, strict=True):
+        values = all_values[shown.rows]
         # Large groups first, so that they do not hide small ones.
         for name in values.value_counts().sort_values(ascending=False).index:
             style = series(names.index(name))
-            panel.plot(*points[values == name].T, linestyle="none", markersize=3.5, mew=0, alpha=0.8, **style)
-        panel.set(title=title, xticks=[], yticks=[], xlabel="t-SNE 1", ylabel="t-SNE 2")
+            panel.plot(*shown.points[values == name].T, linestyle="none", markersize=3.5, mew=0, alpha=0.8, **style)
+        panel.set(title=label(shown.title, 40), xticks=[], yticks=[], xlabel="t-SNE 1", ylabel="t-SNE 2")
     add_legend(figure, names, legend_title, linestyle="none")
     return figure

@@ -95,5 +95,5 @@ def _csv_row(row: Row) -> Row:
     return {
         slug(column) + ("" if part == "value" else f"_{part}"): value
         for column, cell in row.items()
-        for part, value in (cell._asdict() if isinstance(cell, tuple) else {"value": cell}).items()
+        for part, value in (cell._asdict() if hasattr(cell, "_asdict") else {"value": cell}).items()
     }

@@ -7,7 +7,7 @@ import numpy as np
 from kmae.evaluation.formatting import cell_lines, format_fraction, format_number, in_sentence
 from kmae.evaluation.intervals import Estimate, estimate
 from kmae.evaluation.metrics import TITLES, headline_metric, leading_metrics
-from kmae.evaluation.report.assembly import reading_of, report
+from kmae.evaluation.report.assembly import reading_of, report, size_of
 from kmae.evaluation.report.page import Page
 from kmae.evaluation.results import Predictions, RunResults
 
@@ -36,14 +36,11 @@ def _add_scores(page: Page, results: RunResults, final: Predictions) -> None:
         page.cautions += _shift(estimates["validation"], estimates["test"], headline_metric(final.space))
     page.heading("Scores")
     rows = [
-        {"Split": name, "Images": len(split), "Patients": split.patients}
-        | {TITLES[metric]: score for metric, score in estimates[name].items()}
-        for name, split in results.splits.items()
+        {"Split": name} | {TITLES[metric]: score for metric, score in scores.items()}
+        for name, scores in estimates.items()
     ]
-    caption = (
-        f"{reading_of(final.space)} The 95% intervals resample patients, and are for this one trained model: another "
-        "seed gives another. Images with no known patient count as a patient each."
-    )
+    sizes = " ".join(f"{name.capitalize()}: {size_of(split)}." for name, split in results.splits.items())
+    caption = f"{sizes} {reading_of(final.space)} The 95% intervals resample patients, not seeds."
     if not final.space.multilabel:
         guess = format_number(np.bincount(final.labels).max() / len(final))
         caption += f" Always answering the commonest class has a {results.final_name} accuracy of {guess}."

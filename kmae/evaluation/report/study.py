@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from kmae.evaluation.comparison import holm
 from kmae.evaluation.formatting import PValue, SeedEstimate, SeedMean, cell_lines, format_fraction, in_sentence
 from kmae.evaluation.metrics import TITLES, headline_metric
-from kmae.evaluation.report.assembly import reading_of, report
+from kmae.evaluation.report.assembly import reading_of, report, size_of
 from kmae.evaluation.report.page import Page, Row
 from kmae.evaluation.report.style import add_legend, error_bars, panels, series, spread_out
 from kmae.evaluation.results import RunResults
@@ -63,10 +63,8 @@ def _add_scores(page: Page, arms: Sequence[Arm], metric: str) -> None:
     first = arms[0].first
     folded = any(cell.info.fold is not None for cell in arms[0].cells)
     page.heading("Scores")
-    page.paragraph(
-        f"Scores are {'out of fold, ' if folded else f'of the {arms[0].cells[0].final_name} split, '}on {len(first):,} "
-        f"images of {first.patients:,} patients. {reading_of(first.space)}"
-    )
+    scored = "Out-of-fold scores" if folded else f"{arms[0].cells[0].final_name.capitalize()} scores"
+    page.paragraph(f"{scored}, on {size_of(first)}. {reading_of(first.space)}")
     page.figure(
         "label_fraction",
         _fraction_figure(arms, [metric, "accuracy"]),
@@ -75,9 +73,7 @@ def _add_scores(page: Page, arms: Sequence[Arm], metric: str) -> None:
     caption = "The mean ± the standard deviation over seeds, and below it the mean's 95% interval over patients."
     page.table("scores", [_row(arm, THESIS_METRICS) for arm in arms], caption)
     others = [name for name in arms[0].estimates if name not in THESIS_METRICS]
-    page.table(
-        "more_scores", [_row(arm, others) for arm in arms], "Scores that a common class cannot inflate, likewise."
-    )
+    page.table("more_scores", [_row(arm, others) for arm in arms], "Further scores, in the same form.")
 
 
 def _fraction_figure(arms: Sequence[Arm], metrics: Sequence[str]) -> Figure:
@@ -107,7 +103,7 @@ def _add_comparisons(page: Page, arms: Sequence[Arm], metric: str) -> list[str]:
     rows = [
         {
             "Labels": format_fraction(one.label_fraction),
-            "Methods": f"{one.experiment} - {other.experiment}",
+            "Methods": f"{one.experiment} minus {other.experiment}",
             "Difference": comparison.difference,
             "p": PValue(comparison.p),
             "Adjusted p": PValue(adjusted),
@@ -119,8 +115,8 @@ def _add_comparisons(page: Page, arms: Sequence[Arm], metric: str) -> list[str]:
     page.table(
         "comparisons",
         rows,
-        f"Paired differences in {in_sentence(metric)} on the same images, with 95% intervals and p-values that allow for "
-        f"both patients and seeds. The verdict uses Holm's adjustment for all {len(rows)} rows, at {SIGNIFICANCE}. "
+        f"Paired differences in {in_sentence(metric)} on the same images, with 95% intervals and p-values that allow "
+        f"for both patients and seeds. The verdict uses Holm's adjustment for all {len(rows)} rows, at {SIGNIFICANCE}. "
         "Within noise does not mean equal: the interval shows how large a difference may remain.",
     )
     return [f"With {row['Labels']} of the labels: {row['Verdict']}" for row in rows]

@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib.style
 import numpy as np
@@ -53,12 +53,14 @@ def panels(count: int, columns: int = 3, width: float = 3.0, height: float = 2.7
     return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
 
 
-def add_legend(figure: Figure, names: Iterable[str], title: str | None = None, linestyle: str = "-") -> None:
+def add_legend(
+    figure: Figure, names: Iterable[str], title: str | None = None, linestyle: Literal["-", "none"] = "-"
+) -> None:
     """Names `series(0)`, `series(1)`... in room of its own at the right."""
     labels = [label(name) for name in names]
     handles = [Line2D([], [], linestyle=linestyle, **series(index)) for index in range(len(labels))]
     legend = figure.legend(handles, labels, loc="outside right upper", title=title and label(title), alignment="left")
-    size = legend.get_window_extent().size / figure.dpi + 0.2
+    size = np.array(legend.get_window_extent().size) / figure.dpi + 0.2
     figure.set_size_inches(figure.get_figwidth() + size[0], max(figure.get_figheight(), size[1]))
 
 
