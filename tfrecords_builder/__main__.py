@@ -6,13 +6,17 @@ python -m tfrecords_builder --labels=labels.csv --dry_run
 python -m tfrecords_builder --output=dataset --verify
 """
 
+import io
 import json
+import sys
 
 from tfrecords_builder import BuildOptions, InputError, build, count_labels, verify
 from tfrecords_builder.command import define_flags, from_flags, run_command
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class name need not fit the terminal's encoding
     options = from_flags(BuildOptions)
     if options.verify:
         if not (path := options.output or options.input):

@@ -24,7 +24,7 @@ from tfrecords_builder.rows import SPLITS, Listing, Row
 from tfrecords_builder.scanning import Scan, scan_images
 from tfrecords_builder.sources import list_images
 from tfrecords_builder.splits import split_rows
-from tfrecords_builder.staging import staged
+from tfrecords_builder.staging import require_room, staged
 from tfrecords_builder.summary import describe, summarise
 from tfrecords_builder.tfds_metadata import write_tfds_metadata
 from tfrecords_builder.writing import write_records
@@ -48,9 +48,9 @@ def build(options: BuildOptions, preprocessing: Preprocessing | None = None) -> 
         task = settle_task(listing, options)
         rows = sorted(listing.kept(), key=lambda row: _shuffle_key(row, options.seed))
         check_trainable(task, rows, options)
-        compress = options.compress
-        if compress is None:
-            compress = len(rows) * preprocessing.size**2 > _COMPRESS_ABOVE_PIXELS
+        pixels = sum(row.image is not None for row in rows) * preprocessing.size**2
+        compress = pixels > _COMPRESS_ABOVE_PIXELS if options.compress is None else options.compress
+        require_room(scratch, 0 if compress else pixels)
         scan = scan_images(rows, preprocessing, compress, options, scratch)
         check_trainable(task, scan.rows, options)
         preprocessing = dataclasses.replace(preprocessing, channels=channels or _channels_needed(scan))
@@ -92,7 +92,7 @@ def _arrange(listing: Listing, scan: Scan, task: Task, preprocessing: Preprocess
     header_keys = grouping.adopt_header_ids(rows, pseudonyms([traits.patient_id for traits in scan.traits], options))
     guesses = grouping.guess_patients(rows) if options.group_by_name else []
     listing.notes += grouping.describe_guesses(guesses)
-    copies = find_copies(scan.fingerprints)
+    copies = find_copies(scan.fingerprints, exact=not options.near_copies)
     groups = grouping.group_rows(rows, copies, [header_keys, *guesses])
 
     labels = task.encode(rows, options)

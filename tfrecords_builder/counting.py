@@ -22,6 +22,8 @@ def count_labels(options: BuildOptions) -> dict[str, Any]:
     task = settle_task(listing, options)
     rows = listing.kept()
     labels = task.encode(rows, options)
+    for row in rows if options.only_split or options.resplit else ():
+        row.split = options.only_split or ""
     no_copies = np.arange(len(rows))
     groups = group_rows(rows, no_copies, [])
     *_, leaks = given_splits([row.split for row in rows], groups)

@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -77,10 +77,10 @@ class Dataset:
         """A split's TFRecord files, in the order of `index`."""
         return [self.path / shard["file"] for shard in self.summary["shards"] if shard["split"] == split]
 
-    def read(self, rows: np.ndarray | Sequence[int], size: int | None = None) -> np.ndarray:
+    def read(self, rows: np.ndarray | list[int], size: int | None = None) -> np.ndarray:
         """These rows' images, uint8 (rows, height, width, channels), resized to `size` if given. Thread-safe."""
         side = size or self.preprocessing.size
-        locations = self._locations[np.asarray(rows, np.intp)]
+        locations = self._locations[rows]
         images = np.empty((len(locations), side, side, self.preprocessing.channels), np.uint8)
         for position, png in self._pngs(locations):
             images[position] = resize(records.decode_png(png), side)
@@ -98,9 +98,9 @@ class Dataset:
                         raise InputError(f"The shard {self._shards[shard]} is damaged at byte {offset:,}. {_REMEDY}")
                     yield position, memoryview(content)[-image_bytes:]
 
-    def identities(self, rows: np.ndarray | Sequence[int]) -> Identities:
+    def identities(self, rows: np.ndarray | list[int]) -> Identities:
         """What recognises these rows' images and patients later."""
-        everything, rows = Identities.load(self.path / layout.INDEX_NUMBERS), np.asarray(rows, np.intp)
+        everything = Identities.load(self.path / layout.INDEX_NUMBERS)
         return Identities(everything.fingerprints[rows], everything.patients[rows])
 
     def overlaps(self, identities: Identities) -> np.ndarray:

@@ -37,6 +37,9 @@ def displayed_pixels(header: pydicom.Dataset) -> np.ndarray:
         return _grey_levels(stored, header)
     # Working on each possible value once is much faster than on each pixel.
     low, high = int(stored.min()), int(stored.max())
+    if low == header.get("PixelPaddingValue") and low < high:
+        low = int(stored[stored > low].min())
+        stored = np.maximum(stored, low)
     table = np.zeros(2**16, np.uint8)
     values = np.arange(low, high + 1)
     table[values] = _grey_levels(values, header)
@@ -53,11 +56,13 @@ def _grey_levels(stored: np.ndarray, header: pydicom.Dataset) -> np.ndarray:
         with np.errstate(over="ignore"):
             black, white = apply_voi_lut(extremes, header).astype(float)
             values = apply_voi_lut(np.rint(values).astype(np.int64) if has_table else values, header)
+        if has_table:
+            black, white = sorted((black, white))
     elif header.get("BitsStored") == 8 and values.min() >= 0 and values.max() <= 255:
         black, white = 0, 255
     else:
         black, white = values.min(), values.max()
-    levels = (values.astype(float) - min(black, white)) / (abs(float(white) - float(black)) or 1)
+    levels = (values.astype(float) - black) / (float(white) - float(black) or 1)
     if header.PhotometricInterpretation == "MONOCHROME1":
         levels = 1 - levels
     return np.rint(np.clip(levels, 0, 1) * 255).astype(np.uint8)

@@ -48,13 +48,13 @@ def differing_bits(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.bitwise_count(first ^ second).sum(axis=-1, dtype=np.int32)
 
 
-def find_copies(fingerprints: np.ndarray) -> np.ndarray:
+def find_copies(fingerprints: np.ndarray, exact: bool = False) -> np.ndarray:
     """A number for each of (n, WORDS) fingerprints; copies share it.
 
     Comparing all pairs would take quadratic time. Sorted by any 32 of their bits, copies are likely to be neighbours;
     there are 64 such orders, and one is enough.
     """
-    count = len(fingerprints)
+    count, limit = len(fingerprints), 0 if exact else MAX_DIFFERING_BITS
     copies = np.arange(count)
     keys = fingerprints.view("<u4")
     for column in range(keys.shape[1]):
@@ -67,7 +67,7 @@ def find_copies(fingerprints: np.ndarray) -> np.ndarray:
             near = np.flatnonzero(rough <= 128 * 0.28)
             pair = np.stack([order[near], order[near + step]])
             pair = pair[:, copies[pair[0]] != copies[pair[1]]]
-            pairs.append(pair[:, differing_bits(fingerprints[pair[0]], fingerprints[pair[1]]) <= MAX_DIFFERING_BITS])
+            pairs.append(pair[:, differing_bits(fingerprints[pair[0]], fingerprints[pair[1]]) <= limit])
         first, second = np.concatenate(pairs, axis=1)
         if len(first):
             copies = connect(count, copies[first], copies[second])[copies]

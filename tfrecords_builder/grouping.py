@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from tfrecords_builder import names
 from tfrecords_builder.components import join
 from tfrecords_builder.patients import patient_key
 from tfrecords_builder.rows import Row
@@ -13,6 +14,7 @@ from tfrecords_builder.sources.files import without_extension
 
 _MAX_NUMBERED_GROUP = 250  # ChestX-ray14 has a patient with 184 images
 _MAX_OTHER_GROUP = 20
+_SHORT_SERIES = 10
 _LAST_PART = re.compile(r"(.*[^\s_.(-])[\s_.(-]+[^\s_.(-]+")
 
 
@@ -31,11 +33,13 @@ def _patient_like(keys: Sequence[str], rows: Sequence[Row]) -> set[str]:
     series = collections.Counter(shapes.values())
     accepted = set()
     for key, size in sizes.items():
-        # One of a long numbered series (person1, person2, ...) is a patient even if it fills a rare class.
-        if series[shapes[key]] > max(2, len(class_sizes)):
-            if size <= _MAX_NUMBERED_GROUP:
-                accepted.add(key)
-        elif size <= _MAX_OTHER_GROUP and key not in dominant and size <= max(2, len(rows) / 4):
+        # One of a numbered series (person1, 00000013) is a patient even if it fills a rare class; grade0 is not.
+        is_numbered = series[shapes[key]] > max(2, len(class_sizes)) and (
+            series[shapes[key]] > _SHORT_SERIES or re.search(r"\d{3}", key)
+        )
+        is_small = size <= min(_MAX_OTHER_GROUP, max(2, len(rows) / 4)) and key not in dominant
+        is_named = series[shapes[key]] > 2 and names.is_patient(key)
+        if is_small or is_named or (is_numbered and size <= max(_MAX_NUMBERED_GROUP, len(rows) / 8)):
             accepted.add(key)
     return accepted
 

@@ -34,7 +34,7 @@ class Picture:
 
 def read_image(path: str | os.PathLike[str]) -> np.ndarray:
     """The uint8 array (height, width, channels) that a person would expect to see. Grey content has one channel."""
-    return open_picture(path).pixels
+    return np.require(open_picture(path).pixels, requirements="W")
 
 
 def open_picture(image: str | os.PathLike[str] | np.ndarray, min_side: int | None = None) -> Picture:

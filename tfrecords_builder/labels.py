@@ -39,7 +39,9 @@ class Task:
         """One row's label as text."""
         if label.ndim == 0:
             return "" if label == UNLABELLED else self.classes[int(label)]
-        return "|".join(name for name, mark in zip(self.classes, label.tolist(), strict=True) if mark == PRESENT)
+        marks = label.tolist()
+        present = [name for name, mark in zip(self.classes, marks, strict=True) if mark == PRESENT]
+        return "|".join(present) or ("(none)" if ABSENT in marks else "")
 
 
 def is_labelled(labels: np.ndarray) -> np.ndarray:
@@ -122,7 +124,7 @@ def _ordered_by_user(classes: list[str], grades: Sequence[str]) -> list[str]:
 def settle_task(listing: Listing, options: BuildOptions) -> Task:
     """Also rewrites the rows' labels to the names of the task's classes."""
     _unify_spellings(listing)
-    if listing.mark_names and any(UNCERTAIN in marks or BLANK in marks for marks in _mark_values(listing)):
+    if any(min(row.marks.values()) < 0 for row in listing.rows if row.marks):
         listing.notes.append(f"Uncertain findings: {options.uncertain}. Blank findings: {options.blank}.")
     if options.finding:
         return _pick_finding(listing, options)
@@ -150,10 +152,6 @@ def settle_task(listing: Listing, options: BuildOptions) -> Task:
     if len(classes) == 2 and kind == "classes" and positive == classes[0] and not positive.isdigit():
         classes.reverse()
     return Task(kind, tuple(classes), positive if positive in classes else None)
-
-
-def _mark_values(listing: Listing) -> set[frozenset[int]]:
-    return {frozenset(row.marks.values()) for row in listing.rows if row.marks}
 
 
 def check_trainable(task: Task, rows: Sequence[Row], options: BuildOptions) -> None:

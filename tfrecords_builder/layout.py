@@ -21,4 +21,4 @@ def shard_name(split: str, number: int, count: int) -> str:
 def is_dataset(path: str | os.PathLike[str]) -> bool:
     """Whether the folder is one that the builder made, intact or not."""
     folder = Path(path).expanduser()
-    return sum((folder / name).is_file() for name in (SUMMARY, INDEX_TEXT, INDEX_NUMBERS, AUDIT)) >= 2
+    return (folder / SUMMARY).is_file() and any((folder / name).is_file() for name in (INDEX_NUMBERS, TFDS_INFO))

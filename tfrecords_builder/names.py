@@ -17,6 +17,7 @@ _NEGATIVE = re.compile(
 )
 _UNLABELLED = re.compile(r"un ?labell?ed( images| data)?|no ?labels?|unknown|ungradable")
 _MISSING = re.compile(r"|n a|na|nan|null|unknown")
+_PATIENT = re.compile(r"(patient|person|subject|sub|case|study|series|pat|pt|p|id) ?\d+")
 _NO_PATIENT = re.compile(r"none|anon|anonymous|anonymi[sz]ed")
 
 
@@ -37,6 +38,12 @@ def split_named(name: str) -> str:
     if splits == {TRAIN, VALIDATION}:
         return TRAIN
     return splits.pop() if len(splits) == 1 else ""
+
+
+@functools.lru_cache(maxsize=4096)
+def is_patient(name: str) -> bool:
+    """Whether the name is plainly that of a patient or of one examination."""
+    return bool(_PATIENT.fullmatch(simplified(name)))
 
 
 def is_negative(name: str) -> bool:
@@ -61,7 +68,7 @@ def is_no_patient(value: str) -> bool:
 def plain_number(value: str) -> str:
     """A whole number as spreadsheets spell it (1.0, 1,00, 1.00E+00) in its plain form; anything else as it is."""
     text = unicodedata.normalize("NFKC", value).replace("\u2212", "-")
-    if re.fullmatch(r"[-+]?\d{1,9}(\.\d*|,\d\d?)?([eE][-+]\d\d?)?", text):
+    if re.fullmatch(r"[-+]?\d{1,9}(\.\d*|,00?)?([eE][-+]\d\d?)?", text):
         number = float(text.replace(",", "."))
         return str(int(number)) if number.is_integer() else str(number)
     return value

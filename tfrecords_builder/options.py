@@ -54,6 +54,9 @@ class BuildOptions:
 
     patient_pattern: str | None = option(None, "A regular expression that finds the patient id in a file's name.")
     group_by_name: bool = option(True, "Without patient ids, keep files such as 10_left and 10_right in one split.")
+    near_copies: bool = option(
+        True, "Count resized and re-encoded copies as the same picture, not only identical ones."
+    )
     key_file: str | None = option(None, "The key for DICOM pseudonyms. Default: ~/.config/tfrecords_builder/key.")
     validation_fraction: float | None = option(None, "The share for a validation split. Default: 10% to 20%, by size.")
     test_fraction: float | None = option(None, "The share for a test split. Default: 10% to 20%, by size.")

@@ -33,7 +33,7 @@ def with_channels(image: np.ndarray, channels: int) -> np.ndarray:
 
 
 def _without_black_border(image: np.ndarray) -> np.ndarray:
-    brightness = image.max(axis=2)
+    brightness = np.maximum.reduce(cv2.split(image))
     lit = brightness > max(10, int(brightness.max()) // 16)
     # A few lit pixels in a line are noise or a printed date.
     rows, columns = (np.flatnonzero(lit.mean(axis=axis) > 0.03) for axis in (1, 0))
@@ -53,7 +53,7 @@ class Preprocessing:
 
     def load(self, path: str | os.PathLike[str]) -> np.ndarray:
         """The uint8 (size, size, channels) array that a build stores for this file."""
-        return with_channels(self.square(self.open(path).pixels), self.channels)
+        return with_channels(self.square(self.open(path).pixels), self.channels).copy()
 
     def open(self, image: str | os.PathLike[str] | np.ndarray) -> Picture:
         return open_picture(image, min_side=max(self.size * 3 // 2, _MIN_DECODED_SIDE))

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from tqdm.auto import tqdm
 
 from tfrecords_builder import fingerprints
 from tfrecords_builder.errors import InputError
@@ -15,6 +14,7 @@ from tfrecords_builder.images import UnreadableImage
 from tfrecords_builder.options import BuildOptions
 from tfrecords_builder.parallel import map_in_batches
 from tfrecords_builder.preprocessing import Preprocessing, with_channels
+from tfrecords_builder.progress import progress_bar
 from tfrecords_builder.records import encode_png
 from tfrecords_builder.rows import Row
 from tfrecords_builder.spool import Spool
@@ -89,7 +89,7 @@ def scan_images(
     """Reads the rows' images in order. Those that cannot be read are left out, if the user allows it."""
     scan = Scan([], [], np.empty((len(rows), fingerprints.WORDS), "<u8"), Spool(scratch))
     batches = map_in_batches(lambda row: (row, _scan_image(row, preprocessing, compress)), rows, options.workers)
-    with warnings.catch_warnings(), tqdm(total=len(rows), desc="Reading", unit=" images", leave=False) as progress:
+    with warnings.catch_warnings(), progress_bar("Reading", len(rows)) as progress:
         warnings.simplefilter("ignore")  # decoders warn of harmless flaws, and pydicom quotes header values
         for batch in batches:
             pngs = []

@@ -11,6 +11,7 @@ from tfrecords_builder.rows import SPLITS
 
 _TRAIN, _VALIDATION, _TEST = range(3)
 _ENOUGH_TO_VALIDATE = 100
+_MISJUDGED = "If different patients were taken for one, see --patient_pattern, --nogroup_by_name and --nonear_copies."
 
 
 @dataclasses.dataclass
@@ -83,7 +84,7 @@ def split_rows(given: Sequence[str], groups: np.ndarray, strata: np.ndarray, opt
         if (strata.any(axis=1) & (splits == _TRAIN)).any():
             raise InputError(
                 f"Every training image in {options.input} shares a patient or a picture with a held-out one. Pass "
-                "--resplit for new splits, or --source_column or --nogroup_by_name if the patients do differ."
+                f"--resplit for new splits. {_MISJUDGED}"
             )
         note = f"No {what} are given for training, so no split was made. Pass --resplit to train on them."
         return Splitting(splits, leaks, [note])
@@ -117,7 +118,8 @@ def split_rows(given: Sequence[str], groups: np.ndarray, strata: np.ndarray, opt
         elif not size and split == _VALIDATION and fraction != 0:
             raise InputError(
                 f"The {pool_size:,} {what} in {options.input} are of too few patients or distinct pictures "
-                f"({len(np.unique(groups[pool]))}) to set a validation split aside. Add images, or if the patients "
-                "are misjudged, set --patient_pattern or --nogroup_by_name."
+                f"({len(np.unique(groups[pool]))}) to set a validation split aside. Add images. {_MISJUDGED}"
             )
+        elif not size and fraction != 0:
+            notes.append("There are too few patients for a test split.")
     return Splitting(splits, leaks, notes)

@@ -16,6 +16,11 @@ def _refuse_existing(output: Path) -> None:
         raise InputError(f"{output} already exists, and is never overwritten. Delete it, or choose another --output.")
 
 
+def require_room(folder: Path, size: int) -> None:
+    if size > (free := shutil.disk_usage(folder).free) > 0:
+        raise OSError(errno.ENOSPC, f"it needs at least {size / 1e9:.2f} GB, and {free / 1e9:.2f} GB are free")
+
+
 @contextlib.contextmanager
 def staged(output: Path) -> Iterator[tuple[Path, Path]]:
     """Gives the folder that becomes `output` on success, and a scratch folder."""
@@ -23,9 +28,12 @@ def staged(output: Path) -> Iterator[tuple[Path, Path]]:
     prefix = f".{output.name}.unfinished-"
     scratch = output.parent / f"{prefix}{secrets.token_hex(4)}"
     try:
-        for leftover in output.parent.glob(glob.escape(prefix) + "[0-9a-f]" * 8):
-            shutil.rmtree(leftover, ignore_errors=True)  # of a killed build of this same dataset
+        leftovers = list(output.parent.glob(glob.escape(prefix) + "[0-9a-f]" * 8))
         (folder := scratch / "dataset").mkdir(parents=True)
+        for leftover in leftovers:
+            # Of a killed build. Moved first, so that a build still running there cannot finish with files missing.
+            with contextlib.suppress(OSError):
+                shutil.rmtree(leftover.rename(scratch / "leftover"))
         yield folder, scratch
         _refuse_existing(output)
         if output.exists():

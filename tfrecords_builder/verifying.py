@@ -6,13 +6,13 @@ import json
 import os
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from tfrecords_builder import layout
 from tfrecords_builder.dataset import Dataset
 from tfrecords_builder.errors import InputError
 from tfrecords_builder.labels import Task
 from tfrecords_builder.parallel import map_in_batches
+from tfrecords_builder.progress import progress_bar
 
 _ROWS_AT_ONCE = 32
 
@@ -23,7 +23,7 @@ def verify(path: str | os.PathLike[str], workers: int | None = None) -> Dataset:
     rows = np.arange(len(dataset))
     dataset.identities(rows)
     parts = np.split(rows, rows[_ROWS_AT_ONCE::_ROWS_AT_ONCE])
-    with tqdm(total=len(rows), desc="Checking", unit=" images", leave=False) as progress:
+    with progress_bar("Checking", len(rows)) as progress:
         for counts in map_in_batches(lambda part: len(dataset.read(part)), parts, workers, batch_size=1):
             progress.update(sum(counts))
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from tfrecords_builder import layout, records
 from tfrecords_builder.contents import Contents
 from tfrecords_builder.identities import identify
 from tfrecords_builder.parallel import map_in_batches
 from tfrecords_builder.preprocessing import with_channels
+from tfrecords_builder.progress import progress_bar
 from tfrecords_builder.rows import SPLITS
 
 _SHARD_PIXEL_BYTES = 128 * 2**20
@@ -57,7 +57,7 @@ def write_records(folder: Path, contents: Contents, compress: bool, workers: int
     locations = np.empty((len(positions), 4), np.int64)  # shard, offset, record bytes, image bytes
     files: dict[int, BinaryIO] = {}
     with contextlib.ExitStack() as stack:
-        progress = stack.enter_context(tqdm(total=len(positions), desc="Writing", unit=" images", leave=False))
+        progress = stack.enter_context(progress_bar("Writing", len(positions)))
         for batch in map_in_batches(in_final_channels, stored, workers, batch_size=32):
             for position, png in batch:
                 index_row = int(index_rows[position])

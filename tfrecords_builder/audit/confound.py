@@ -30,10 +30,10 @@ def _binned(values: np.ndarray) -> np.ndarray:
     return np.searchsorted(np.quantile(values, np.arange(1, _BINS) / _BINS), values)
 
 
-def _clues(rows: Sequence[Row], traits: Sequence[Traits] | None) -> dict[str, list[np.ndarray]]:
+def _clues(rows: Sequence[Row], traits: Sequence[Traits] | None, labelled: np.ndarray) -> dict[str, list[np.ndarray]]:
     """Each clue is one or more columns of category numbers."""
     sources = _codes(row.source.casefold() for row in rows)
-    if sources.any() or traits is None:
+    if len(np.unique(sources[labelled])) > 1 or traits is None:
         return {"source": [sources]}
     width, height = np.array([image.original_size for image in traits]).T
     borders = np.frombuffer(b"".join(image.borders for image in traits), np.uint8).reshape(len(traits), -1)
@@ -70,7 +70,8 @@ def source_confound(
     """Each class is told from the rest, in the whole dataset and in the test split on its own."""
     if len(task.classes) < 2:
         return []
-    clues, membership, labelled = _clues(rows, traits), task.membership(labels), is_labelled(labels)
+    membership, labelled = task.membership(labels), is_labelled(labels)
+    clues = _clues(rows, traits, labelled)
     in_test = labelled & np.array([row.split == TEST for row in rows])
     numbers: Sequence[int] = range(len(task.classes))
     if len(task.classes) == 2 and task.positive_class:

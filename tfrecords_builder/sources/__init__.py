@@ -20,10 +20,10 @@ def list_images(options: BuildOptions, scratch: Path | None) -> Listing:
     root = Path(options.input).expanduser()
     if not options.input and not options.labels:
         raise InputError("Say what to count, with --labels=FILE or --input=DIR.")
-    archive = next((Path(name) for name in (root, *options.labels) if str(name).lower().endswith(".npz")), None)
+    archive = next((Path(name) for name in (str(root), *options.labels) if name.lower().endswith(".npz")), None)
     if options.format == "tfds" or (options.input and _is_tfds(root)):
         listing = read_tfds(options, scratch)
-    elif options.input and not root.exists():
+    elif not root.exists() and (scratch or not options.labels):
         raise InputError(f"{root} does not exist. Check the path of the image folder.")
     elif archive or options.format == "medmnist":
         listing = read_medmnist(archive or root, scratch)
@@ -47,43 +47,30 @@ def _is_tfds(root: Path) -> bool:
 
 
 def _list_folder(root: Path, options: BuildOptions, is_dry: bool) -> Listing:
-    tables = named_tables(options)
-    if options.input and not root.is_dir():
+    if root.is_file():
         raise InputError(f"{root} is a file. --input takes the folder of the images, and --labels a label file.")
     files, others = [], []
-    for shown, path in walk(str(root)) if options.input else ():
+    for shown, path in walk(str(root)) if options.input and root.exists() else ():
         if is_image(path):
             files.append(row := Row(shown, path))
             row.split, row.folders = folders.split_of(row), folders.telling_folders(row)
         else:
             others.append((shown, path))
+    classes = {} if options.format == "unlabelled" else folders.class_folders(files)
+    are_patients = options.format != "folders" and folders.look_like_patients(classes)
+    classes = {} if are_patients else classes
 
-    columns = (options.file_column, options.label_column, options.patient_column, options.split_column)
-    wants_table = options.format not in (None, "folders", "unlabelled") or any(columns)
-    if not tables and options.format != "folders":
-        tables = evident_tables(others, options, required=wants_table)
-    if wants_table and not tables:
-        raise InputError(f"These flags describe a label file, but {root} holds none. Name it with --labels=FILE.")
+    need_labels = options.format != "unlabelled" and len(set(classes.values())) < 2
+    tables = named_tables(options, need_labels) or evident_tables(others, options, need_labels)
     if not files and not (is_dry and tables):
         raise InputError(f"{root} holds no JPEG, PNG, TIFF, BMP or DICOM image. Check the path; unpack any archive.")
-
-    if tables:
-        listing = merge_tables(tables, files, options)
-    else:
-        listing = Listing(files)
-        for row in files:
-            row.left_out = folders.mask_reason(row)
-    if options.format == "folders" or not any(table.has_labels for table in tables):
-        if options.format != "unlabelled":
-            folders.label_by_folder(listing, forced=options.format == "folders")
-    elif not options.labels:
-        _label_unlisted_by_folder(listing)
+    listing = merge_tables(tables, files, options)
+    if options.format != "folders" and any(table.has_labels for table in tables):
+        # A table that merely lies among class folders does not take their labels from the images that it omits.
+        listed = set() if options.labels else {row.label.casefold() for row in listing.rows}
+        classes = {row: name for row, name in classes.items() if not row.label and name.casefold() in listed}
+    elif are_patients:
+        listing.notes.append("The folders look like patients, not classes. If they are classes, pass --format=folders.")
+    for row, name in classes.items():
+        folders.apply_class(row, name)
     return listing
-
-
-def _label_unlisted_by_folder(listing: Listing) -> None:
-    """A table that merely lies among class folders does not take their labels from the images that it omits."""
-    classes = {row.label.casefold() for row in listing.rows} - {""}
-    for row in listing.rows:
-        if not row.label:
-            row.label = next((name for name in row.folders if name.casefold() in classes), "")

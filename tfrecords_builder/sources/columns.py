@@ -11,7 +11,20 @@ from tfrecords_builder.sources.cells import HEADER_ROWS, Cells
 from tfrecords_builder.sources.files import has_image_extension
 from tfrecords_builder.sources.table_formats import FORMATS, GENERIC, TableFormat, column_key
 
+_DEMOGRAPHICS = ("sex", "gender", "age", "view")
+_MAX_CLASSES = 20
+_ROLES = ("file", "split", "patient", "source")
 _KNOWN = {key for form in (GENERIC, *FORMATS) for key in (*form.file, *form.label, *form.patient, *form.required)}
+
+
+class NoFileColumn(InputError):
+    """The file may be no table of images at all."""
+
+
+class NoLabelColumn(InputError):
+    def __init__(self, message: str, has_patients: bool) -> None:
+        super().__init__(message)
+        self.has_patients = has_patients
 
 
 @dataclasses.dataclass
@@ -83,36 +96,57 @@ def _file_column(keys: Sequence[str], body: Cells, form: TableFormat) -> int | N
     return named[0] if named else None
 
 
-def find_columns(header: list[str], body: Cells, options: BuildOptions, name: str) -> Columns:
+def _split_column(keys: Sequence[str], body: Cells, form: TableFormat) -> int | None:
+    """Names such as `set` or `dataset` mean the split only if the values say so."""
+    for column in (keys.index(key) for key in form.split if key in keys):
+        if keys[column] == "split" or any(map(names.split_named, set(_values(body, column)))):
+            return column
+    return None
+
+
+def _guess_labels(columns: Columns, header: Sequence[str], body: Cells) -> bool:
+    """Takes the only further column as the label, or further columns that are all 0 and 1 as findings."""
+    further = {name: at for name, at in columns.extras.items() if column_key(name) not in _DEMOGRAPHICS}
+    values = [set(_values(body, at)) for at in further.values()]
+    if len(further) == 1 and 1 < len(values[0]) <= min(_MAX_CLASSES, len(body) / 2):
+        columns.labels = list(further.values())
+    elif len(further) > 1 and {names.plain_number(value) for value in set().union(*values)} <= {"0", "1", "-1"}:
+        columns.marks = {header[at]: at for at in further.values()}
+    else:
+        return not further
+    columns.extras = {name: at for name, at in columns.extras.items() if name not in further}
+    return True
+
+
+def find_columns(header: list[str], body: Cells, options: BuildOptions, need_labels: bool, name: str) -> Columns:
+    """Without `need_labels`, the labels may come from elsewhere, and only a column named like one is taken."""
     keys = list(map(column_key, header))
     form = _recognise(keys, body, options)
     listed = f"Its columns are: {', '.join(filter(None, header))[:500]}."
 
-    def given(column: str, flag: str) -> int:
-        if column in header:
-            return header.index(column)
-        if not column_key(column) or column_key(column) not in keys:
-            raise InputError(f"{name} has no column {column!r}. Correct --{flag}. {listed}")
-        return keys.index(column_key(column))
+    def given(column: str | None, flag: str) -> int | None:
+        if column and column not in header and (not column_key(column) or column_key(column) not in keys):
+            raise NoFileColumn(f"{name} has no column {column!r}. Correct --{flag}. {listed}")
+        return None if not column else header.index(column) if column in header else keys.index(column_key(column))
 
-    file = given(options.file_column, "file_column") if options.file_column else _file_column(keys, body, form)
-    if file is None:
-        raise InputError(f"{name} has no evident column of file names. Name it with --file_column. {listed}")
-    roles = {}
-    for role in ("patient", "source", "split"):
-        column = getattr(options, f"{role}_column")
-        roles[role] = given(column, f"{role}_column") if column else _first(keys, getattr(form, role))
+    labels = [at for column in options.label_column if (at := given(column, "label_column")) is not None]
+    roles = {role: given(getattr(options, f"{role}_column"), f"{role}_column") for role in _ROLES}
+    for role in _ROLES:
+        if roles[role] is None:
+            free = ["" if at in (*labels, *roles.values()) else key for at, key in enumerate(keys)]
+            finder = {"file": _file_column, "split": _split_column}.get(role)
+            roles[role] = finder(free, body, form) if finder else _first(free, getattr(form, role))
+    if (file := roles.pop("file")) is None:
+        raise NoFileColumn(f"{name} has no evident column of file names. Name it with --file_column. {listed}")
 
-    labels = [given(column, "label_column") for column in options.label_column]
     marks = {}
     if len(labels) > 1:
         labels, marks = [], {header[column]: column for column in labels}
     elif labels and keys[labels[0]] in map(column_key, form.marks):
         raise InputError(f"{name} is multi-label. Pick one finding with --finding={header[labels[0]]!r} instead.")
     elif labels:
-        form = dataclasses.replace(
-            form, values=(), several_labels=form.several_labels and keys[labels[0]] in form.label
-        )
+        is_own = keys[labels[0]] in form.label
+        form = dataclasses.replace(form, values=(), several_labels=form.several_labels and is_own)
     elif form.marks:
         marks = {finding: keys.index(column_key(finding)) for finding in form.marks if column_key(finding) in keys}
     else:
@@ -124,14 +158,8 @@ def find_columns(header: list[str], body: Cells, options: BuildOptions, name: st
     used = {file, *labels, *marks.values(), *roles.values()}
     extras = {form.renamed.get(key, header[at]): at for at, key in enumerate(keys) if key and at not in used}
     extras.pop("", None)
-    if not (labels or marks or options.format == "unlabelled") and (form is not GENERIC or _may_hide_label(extras)):
-        raise InputError(
-            f"{name} has no evident label column. Name it, or several of 0 and 1, with --label_column, or pass "
-            f"--format=unlabelled. {listed}"
-        )
-    return Columns(form, file, labels, marks, extras=extras, **roles)
-
-
-def _may_hide_label(extras: dict[str, int]) -> bool:
-    """A table of only files, patients, sources, splits and demographics is plainly without labels."""
-    return bool({column_key(name) for name in extras} - {"sex", "gender", "age", "view"})
+    columns = Columns(form, file, labels, marks, extras=extras, **roles)
+    if need_labels and not (labels or marks or (form is GENERIC and _guess_labels(columns, header, body))):
+        remedy = "Name it, or several of 0 and 1, with --label_column, or pass --format=unlabelled."
+        raise NoLabelColumn(f"{name} has no evident label column. {remedy} {listed}", columns.patient is not None)
+    return columns

@@ -8,6 +8,7 @@ from tfrecords_builder import names
 from tfrecords_builder.errors import InputError
 from tfrecords_builder.options import BuildOptions
 from tfrecords_builder.sources.cells import TABLE_EXTENSIONS
+from tfrecords_builder.sources.columns import NoFileColumn, NoLabelColumn
 from tfrecords_builder.sources.tables import Table, read_table
 
 _NO_LABEL_FILE = re.compile(r"submission|readme|licen[sc]e|bbox|prediction|visualchexbert", re.IGNORECASE)
@@ -15,7 +16,7 @@ _LABEL_FILE = re.compile(r"label|annotation|grad(e|ing)|^(train|test|val)", re.I
 _MAX_TABLES, _MAX_DEPTH = 20, 2
 
 
-def named_tables(options: BuildOptions) -> list[Table]:
+def named_tables(options: BuildOptions, need_labels: bool) -> list[Table]:
     tables = []
     for entry in options.labels:
         split, _, name = entry.partition("=")
@@ -24,13 +25,11 @@ def named_tables(options: BuildOptions) -> list[Table]:
         path = Path(name).expanduser()
         if not path.exists() and options.input and (inside := Path(options.input).expanduser() / name).exists():
             path = inside
-        tables.append(read_table(path, options, names.split_named(split)))
+        tables.append(read_table(path, options, need_labels, names.split_named(split)))
     return tables
 
 
-def evident_tables(other_files: Sequence[tuple[str, str]], options: BuildOptions, required: bool) -> list[Table]:
-    """`other_files` are the input's files that are no images. A table that cannot be read is an error if labels are
-    `required` or its name promises them; otherwise it is taken for something else."""
+def _candidates(other_files: Sequence[tuple[str, str]]) -> list[Path]:
     paths = [
         Path(path)
         for shown, path in other_files
@@ -39,17 +38,31 @@ def evident_tables(other_files: Sequence[tuple[str, str]], options: BuildOptions
         and not _NO_LABEL_FILE.search(shown.rpartition("/")[2])
     ]
     if len(paths) > _MAX_TABLES:  # such as a report beside each image
-        paths = [path for path in paths if _LABEL_FILE.search(path.name)][:_MAX_TABLES]
-    tables, errors = [], []
-    for path in paths:
+        return [path for path in paths if _LABEL_FILE.search(path.name)][:_MAX_TABLES]
+    return paths
+
+
+def evident_tables(other_files: Sequence[tuple[str, str]], options: BuildOptions, need_labels: bool) -> list[Table]:
+    """The label files among the input's files that are no images. One with a fault is never passed over silently."""
+    columns = (options.file_column, options.label_column, options.patient_column, options.split_column)
+    required = options.format not in (None, "folders", "unlabelled") or any(columns)
+    tables, doubts = [], []
+    for path in _candidates(other_files) if required or options.format != "folders" else ():
         try:
-            tables.append(read_table(path, options))
+            tables.append(read_table(path, options, need_labels))
+        except (NoFileColumn, NoLabelColumn) as error:
+            names_patients = isinstance(error, NoLabelColumn) and error.has_patients
+            if required or names_patients or (need_labels and _LABEL_FILE.search(path.name)):
+                doubts.append(error)
         except InputError as error:
-            if _LABEL_FILE.search(path.name) or required:
-                errors.append(error)
+            if path.suffix.lower() != ".txt" or _LABEL_FILE.search(path.name):
+                raise InputError(f"{error} If it is no label file, pass --labels or --format=folders.") from None
+
     labelled = [table for table in tables if table.has_labels]
-    if errors and (not labelled or any(table.split for table in labelled)):
-        raise InputError(f"{errors[0]} To choose the label files, pass --labels; to use none, --format=folders.")
+    if doubts and not labelled and (need_labels or not tables):
+        raise doubts[0]
+    if required and not tables:
+        raise InputError(f"These flags describe a label file, but {options.input} holds none. Name it with --labels.")
     splits, formats = {table.split for table in labelled}, {table.format.name for table in labelled}
     are_parts = len(splits - {""}) == len(labelled) and len(formats) == 1
     if len(labelled) > 1 and not are_parts and formats != {"rsna"}:
@@ -57,5 +70,5 @@ def evident_tables(other_files: Sequence[tuple[str, str]], options: BuildOptions
         raise InputError(f"{options.input} holds several label files: {listed}. Choose with --labels=FILE,FILE.")
     # A table without labels may still give patients, or a split as NIH's test_list.txt does.
     return [
-        table for table in tables if table.has_labels or table.split or table.rows[0].patient or table.rows[0].split
+        table for table in tables if table.has_labels or table.split or any(r.patient or r.split for r in table.rows)
     ]

@@ -4,17 +4,17 @@ import collections
 import functools
 import re
 import statistics
+from collections.abc import Sequence
 
 from tfrecords_builder import names
-from tfrecords_builder.rows import Listing, Row
+from tfrecords_builder.rows import Row
 
 _CONTAINER = re.compile(
     r"(all |raw |original |resized )?(images?|imgs?|pictures|photos|scans?|x ?rays?|cxrs?|radiographs|files|data"
     r"|datasets?|archive|png|jpe?g|tiff?|dicoms?|dcm|labell?ed|batch|part|raw)( ?\d+)?"
 )
-_PATIENT = re.compile(r"(patient|person|subject|sub|case|study|series|pat|pt|p|id) ?\d+")
 _MASKS = re.compile(r"(lung |lesion |infection |vessel )?(masks|segmentations)")
-_MANY_CLASSES, _FEW_IMAGES = 10, 5
+_MAX_CLASSES, _MANY_CLASSES, _FEW_IMAGES = 40, 10, 5
 
 
 def folders_of(row: Row) -> list[str]:
@@ -56,7 +56,7 @@ def _class_candidates(row: Row) -> tuple[str, ...]:
     if any(map(names.is_unlabelled, folders)):
         return ()
     last_split = max((at for at, name in enumerate(folders) if _split_of_folder(name)), default=-1)
-    usable = [name for name in row.folders if not _matches(_PATIENT, name)]
+    usable = [name for name in row.folders if not names.is_patient(name)]
     return tuple([name for name in usable if name in folders[last_split + 1 :]] or usable)
 
 
@@ -68,23 +68,23 @@ def _class_depth(candidates: set[tuple[str, ...]]) -> int:
     return (healthy or varying or [len(levels) - 1])[0]
 
 
-def label_by_folder(listing: Listing, forced: bool) -> None:
-    rows = listing.kept()
-    candidates = list(map(_class_candidates, rows))
-    if not any(candidates):
-        return
-    depth = _class_depth(set(filter(None, candidates)))
-    sizes = collections.Counter(path[depth] for path in candidates if path)
-    are_ids = all(re.search(r"\d{3}", name) for name in sizes) and len(sizes) > 2
-    if not forced and (are_ids or (len(sizes) >= _MANY_CLASSES and statistics.median(sizes.values()) < _FEW_IMAGES)):
-        listing.notes.append(
-            f"The {len(sizes):,} folders look like patients rather than classes, so the images count as unlabelled. "
-            "If they are classes, pass --format=folders."
-        )
-        return
-    for row, path in zip(rows, candidates, strict=True):
-        if path:
-            row.label = path[depth]
-            row.folders = row.folders[row.folders.index(row.label) + 1 :] + tuple(
-                name for name in row.folders[: row.folders.index(row.label)] if _matches(_PATIENT, name)
-            )
+def class_folders(rows: Sequence[Row]) -> dict[Row, str]:
+    """The class folder of each row that has one."""
+    candidates = {row: path for row in rows if (path := _class_candidates(row)) and not mask_reason(row)}
+    depth = _class_depth(set(candidates.values())) if candidates else 0
+    return {row: path[depth] for row, path in candidates.items()}
+
+
+def look_like_patients(classes: dict[Row, str]) -> bool:
+    sizes = collections.Counter(classes.values())
+    if len(sizes) > 2 and all(re.search(r"\d{3}", name) for name in sizes):
+        return True
+    return len(sizes) > _MAX_CLASSES or (
+        len(sizes) >= _MANY_CLASSES and statistics.median(sizes.values()) < _FEW_IMAGES
+    )
+
+
+def apply_class(row: Row, name: str) -> None:
+    """Folders below the class's may be patients'; one above it only if it says so."""
+    at = row.folders.index(name)
+    row.label, row.folders = name, (*filter(names.is_patient, row.folders[:at]), *row.folders[at + 1 :])

@@ -65,17 +65,15 @@ def merge_tables(tables: Sequence[Table], files: list[Row] | None, options: Buil
     """Labels the `files`; those in no table stay unlabelled. Without `files`, the tables' own names are the images."""
     labelled = [table for table in tables if table.has_labels]
     if len({bool(table.mark_names) for table in labelled}) > 1:
-        listed = ", ".join(table.path.name for table in labelled)
-        raise InputError(f"Some of {listed} are multi-label and some are not. Build them as separate datasets.")
+        files_named = ", ".join(table.path.name for table in labelled)
+        raise InputError(f"Some of {files_named} are multi-label and some are not. Build them as separate datasets.")
     index, merger = FileIndex(files or [], tables), _Merger()
     listing = Listing(list(files or []), list(dict.fromkeys(name for table in tables for name in table.mark_names)))
     fileless: dict[tuple[str, str], Row] = {}
     matched: set[Row] = set()
     best_rank = min((table.format.label_rank for table in labelled), default=0)
     for table in tables:
-        kind = f"{table.format.name} format, " if table.format.name != "table" else ""
-        column = f"labels in {table.label_name!r}" if table.label_name else "no single label column"
-        listing.notes += [f"Read {table.path.name} ({kind}{column}).", *table.notes]
+        listing.notes += table.notes
         table_folder, found = _folder_of(table, options), 0
         # A sole train.csv is simply the label file, and does not overrule the folders.
         table_split = (
@@ -83,6 +81,8 @@ def merge_tables(tables: Sequence[Table], files: list[Row] | None, options: Buil
         )
         for listed in table.rows:
             image = index.find(listed, table, table_folder) if files else None
+            if image is None and files and not (table.has_labels or options.labels):
+                continue  # such as a competition's test.csv, whose images were not downloaded
             if image is None:
                 key = (table.split if table.format.names_restart else "", listed.path)
                 image = fileless.setdefault(key, Row(listed.path, split=folders.split_of(listed)))
@@ -117,5 +117,5 @@ def _apply_format(listing: Listing, unlisted: Sequence[Row], tables: Sequence[Ta
                 row.left_out = "lateral view: pass --views=all to keep it"
     for row in unlisted:
         row.left_out = row.left_out or folders.mask_reason(row)
-    if count := sum(not row.left_out for row in unlisted):
+    if tables and (count := sum(not row.left_out for row in unlisted)):
         listing.notes.append(f"{count:,} images are in no label file.")

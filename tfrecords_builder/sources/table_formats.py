@@ -24,9 +24,12 @@ class TableFormat:
     name: str
     file: tuple[str, ...]
     label: tuple[str, ...] = ()
-    patient: tuple[str, ...] = _keys("patient patientid patientno patientnumber subject subjectid personid pid")
-    source: tuple[str, ...] = _keys("source datasource hospital institution centre center site dataset collection")
-    split: tuple[str, ...] = _keys("split subset partition set datasplit traintest phase")
+    patient: tuple[str, ...] = _keys(
+        "patient patientid patientno patientnumber subject subjectid personid participant participantid patientcode "
+        "patid ptid pid mrn caseid patientname"
+    )
+    source: tuple[str, ...] = _keys("source datasource hospital institution centre center dataset")
+    split: tuple[str, ...] = _keys("split subset partition set datasplit traintest phase dataset fold usage")
     required: tuple[str, ...] = ()  # columns that tell it from another table with this file and label column
     file_pattern: str = ""  # or else what its file names look like
     any_label: bool = False  # the label is in whichever of the label columns is filled

@@ -12,7 +12,7 @@ from tfrecords_builder.options import BuildOptions
 from tfrecords_builder.rows import ABSENT, BLANK, PRESENT, UNCERTAIN, Row
 from tfrecords_builder.sources import covidx
 from tfrecords_builder.sources.cells import HEADER_ROWS, Cells, read_cells
-from tfrecords_builder.sources.columns import Columns, find_columns, find_header
+from tfrecords_builder.sources.columns import Columns, NoFileColumn, find_columns, find_header
 from tfrecords_builder.sources.files import has_image_extension
 from tfrecords_builder.sources.table_formats import GENERIC, TableFormat
 
@@ -39,7 +39,7 @@ class Table:
         return bool(self.label_name or self.mark_names)
 
 
-def read_table(path: Path, options: BuildOptions, split: str = "") -> Table:
+def read_table(path: Path, options: BuildOptions, need_labels: bool, split: str = "") -> Table:
     """Rows as they are listed: their files are not looked for, and an image may come more than once."""
     cells = read_cells(path, lambda head: _plausibility(head, options))
     start, known = find_header(cells, options)
@@ -51,9 +51,9 @@ def read_table(path: Path, options: BuildOptions, split: str = "") -> Table:
     else:
         header, body, first_line = _implied_header(header, path), cells, 1
     if not any(map(any, body)):
-        raise InputError(f"{path} lists no images. Check that it is the label file, and that it was saved whole.")
+        raise NoFileColumn(f"{path} lists no images. Check that it is the label file, and that it was saved whole.")
 
-    columns = find_columns(header, body, options, str(path))
+    columns = find_columns(header, body, options, need_labels, str(path))
     form = dataclasses.replace(GENERIC, name="covidx") if is_covidx else columns.format
     extras = {f"table_{name}" if name in _RESERVED else name: at for name, at in columns.extras.items()}
     columns = dataclasses.replace(columns, format=form, extras=extras)
@@ -75,15 +75,14 @@ def read_table(path: Path, options: BuildOptions, split: str = "") -> Table:
         raise InputError(f"{path} lists no images in its column {header[columns.file]!r}. Check --file_column.")
     _check_labels(rows, form, path)
 
-    table = Table(
-        path=path,
-        format=form,
-        rows=list(rows.values()),
-        label_name=header[columns.labels[0]] if columns.labels else "",
-        mark_names=list(columns.marks),
-        split=split or names.split_named(path.stem),
-        notes=[f"{nameless:,} rows of {path.name} name no file and were passed over."] if nameless else [],
-    )
+    label_name = " or ".join(header[at] for at in columns.labels)
+    read = {"labels": label_name or ", ".join(columns.marks)[:80]}
+    read |= {role: header[at] for role in ("patient", "source", "split") if (at := getattr(columns, role)) is not None}
+    details = "; ".join(f"{role}: {name}" for role, name in read.items() if name) if form.name == GENERIC.name else ""
+    notes = [f"Read {path.name} ({details or form.name})."]
+    notes += [f"{nameless:,} rows of {path.name} name no file and were passed over."] if nameless else []
+    split = split or names.split_named(path.stem)
+    table = Table(path, form, list(rows.values()), label_name, list(columns.marks), split, notes)
     if form.several_labels or any("|" in row.label for row in table.rows):
         _split_joined_labels(table)
     return table

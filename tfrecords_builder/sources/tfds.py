@@ -30,7 +30,7 @@ def read_tfds(options: BuildOptions, scratch: Path | None) -> Listing:
     supervised = builder.info.supervised_keys or (None, None)
     image_key = _feature_key(features, tfds.features.Image, options.file_column, supervised[0], options)
     label_key = _feature_key(
-        features, tfds.features.ClassLabel, *options.label_column[:1] or [None], supervised[1], options
+        features, tfds.features.ClassLabel, next(iter(options.label_column), None), supervised[1], options
     )
     if image_key is None:
         raise InputError(f"The TFDS dataset {options.input} has no image among its features: {', '.join(features)}.")
