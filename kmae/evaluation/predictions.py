@@ -7,6 +7,8 @@ import pandas as pd
 
 from kmae.evaluation.results import MASKED, LabelSpace, Predictions
 
+NO_FINDING = "(none)"
+
 
 def label_names(space: LabelSpace, labels: np.ndarray) -> list[str]:
     """Each image's class, or for multi-label data its findings joined by `|`."""

@@ -15,7 +15,7 @@ from kmae.evaluation.study import arms_of, compare_arms
 
 from .synthetic import BINARY, GRADES, MULTILABEL, run_info, run_results, simulate
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning", "ignore::DeprecationWarning")
 MARKUP, FORMULA = '<b>&"x', r"_$\oops{$"
 AWKWARD = LabelSpace((FORMULA, MARKUP), "classes", MARKUP)
 
@@ -168,10 +168,12 @@ def test_methods_are_compared_on_the_images_and_seeds_that_they_share():
     assert comparison.difference.value == 0
 
 
-def test_a_pretraining_alone_gets_its_curve_and_reconstructions(tmp_path):
+def test_a_pretraining_alone_gets_its_curve_and_reconstructions_quietly(tmp_path, caplog):
+    caplog.set_level("INFO")
     full = run_results()
     write_run_report(tmp_path, RunResults(full.info, full.stage("pretrain"), None, None, None, full.reconstructions))
     assert {path.stem for path in tmp_path.rglob("*.pdf")} == {"pretraining", "reconstructions_triplet"}
+    assert not [record for record in caplog.records if record.name.startswith("fontTools")]
 
 
 @pytest.mark.parametrize("space", [GRADES, MULTILABEL])

@@ -41,7 +41,7 @@ def report(folder: Path, cells: Sequence[RunResults], title: str, subtitle: str)
                     f"This section, subgroups and t-SNE show each method's first seed at {fraction} of the labels."
                 )
             else:
-                page.paragraph(f"On the {cells[0].final_name} split. {cells[0].info.decision_rule}")
+                page.paragraph(f"This section is about the {cells[0].final_name} split. {cells[0].info.decision_rule}")
             add_decisions(page, {arm.experiment: arm.first for arm in shown})
             add_breakdown(page, {arm.experiment: arm.first for arm in shown})
         add_curves(page, cells)
@@ -63,6 +63,6 @@ def reading_of(space: LabelSpace) -> str:
 
 
 def size_of(split: Predictions) -> str:
-    if split.patients == len(split):
-        return f"{len(split):,} images, each taken as a patient of its own"
+    if not split.images["patient"].fillna("").any():
+        return f"{len(split):,} images without patient ids, taken as {split.patients:,} patients"
     return f"{len(split):,} images of {split.patients:,} patients"

@@ -57,6 +57,7 @@ def _figure(rows: list[Row], order: list[tuple[str, str]], methods: list[str], t
         names = [label(f"{column}: {value}", 40) for column, value in order] if panel is axes[0] else [""] * len(order)
         panel.set_yticks(range(len(order)), names)
         panel.set(xlabel=title, ylim=(len(order) - 0.5, -0.5))
+        panel.locator_params(axis="x", nbins=5)
         panel.grid(axis="x", color="#e3e7ec")
     if len(methods) > 1:
         add_legend(figure, methods)

@@ -41,7 +41,7 @@ def _add_pretraining(page: Page, cells: Sequence[RunResults]) -> None:
     for panel, ((name, loss), runs) in zip(axes, histories.items(), strict=True):
         _draw(panel, runs, loss, 0)
         _draw(panel, runs, f"val_{loss}", 1)
-        panel.set(title=label(name, 36), ylabel=PRETRAINING_LOSSES[loss])
+        panel.set(title=label(name if len(cells) > 1 else "", 36), ylabel=PRETRAINING_LOSSES[loss])
     validated = any(f"val_{loss}" in run for (_, loss), runs in histories.items() for run in runs)
     add_legend(figure, ["Training", "Validation"] if validated else ["Training"])
     page.figure("pretraining", figure, "Pretraining, which uses no labels.")
@@ -81,7 +81,7 @@ def _add_fine_tuning(page: Page, cells: Sequence[RunResults]) -> None:
 
 def _draw(axes: Axes, histories: Sequence[pd.DataFrame], column: str, index: int) -> None:
     axes.set_xlabel("Epoch")
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     joined = pd.concat(histories)
     if column in joined:
         values = joined.dropna(subset=column).groupby("epoch")[column].agg(["mean", "min", "max"]).astype(float)

@@ -11,7 +11,7 @@ from kmae.evaluation.intervals import estimate
 from kmae.evaluation.metrics import TITLES, image_tallies
 from kmae.evaluation.report.page import Page
 from kmae.evaluation.report.style import GUIDE, add_legend, label, panels, series
-from kmae.evaluation.results import Predictions
+from kmae.evaluation.results import LabelSpace, Predictions
 
 CLASS_METRICS = ("recall", "specificity", "precision", "f1", "auc")
 MAX_NUMBERED_CLASSES = 14
@@ -19,7 +19,7 @@ UNIT_RANGE = (-0.03, 1.03)
 
 
 def add_decisions(page: Page, methods: Mapping[str, Predictions]) -> None:
-    figure_caption = (
+    caption = (
         "Confusion matrix: counts of images, shaded by their share of the row. ROC: each class against the rest; the "
         "marker is where the decisions stand. Calibration: images in groups of equal size by predicted probability; "
         "on the diagonal, a probability means what it says."
@@ -32,7 +32,7 @@ def add_decisions(page: Page, methods: Mapping[str, Predictions]) -> None:
     for row, (method, split) in enumerate(methods.items()):
         confusion, roc, calibration = axes[3 * row : 3 * row + 3]
         matrix, columns = _confusion(split)
-        _draw_confusion(confusion, matrix, split, columns)
+        _draw_confusion(confusion, matrix, space)
         counts += [
             {"method": method, "class": name, "outcome" if space.multilabel else "prediction": column, "images": count}
             for name, line in zip(space.classes, matrix, strict=True)
@@ -50,7 +50,7 @@ def add_decisions(page: Page, methods: Mapping[str, Predictions]) -> None:
             panel.set(title=f"{title}, {method}", xlabel=x_label, ylabel=y_label, xlim=UNIT_RANGE, ylim=UNIT_RANGE)
         confusion.set_title(f"Confusion, {method}")
     add_legend(figure, classes, "Class")
-    page.figure("confusion_roc_calibration", figure, figure_caption)
+    page.figure("confusion_roc_calibration", figure, caption)
     page.csv("confusion", counts)
     page.table(
         "classes",
@@ -82,19 +82,21 @@ def _confusion(split: Predictions) -> tuple[np.ndarray, tuple[str, ...]]:
     return confusion_matrix(split.labels, split.decisions, labels=range(len(split.space.classes))), split.space.classes
 
 
-def _draw_confusion(axes: Axes, matrix: np.ndarray, split: Predictions, columns: tuple[str, ...]) -> None:
+def _draw_confusion(axes: Axes, matrix: np.ndarray, space: LabelSpace) -> None:
     shares = matrix / matrix.sum(axis=1, keepdims=True).clip(min=1)
     axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1)
     axes.invert_yaxis()
-    slanted = max(map(len, columns)) * len(columns) > 20
-    axes.set_xticks(
-        np.arange(len(columns)) + 0.5,
-        [label(name, 16) for name in columns],
-        rotation=40 if slanted else 0,
-        horizontalalignment="right" if slanted else "center",
-    )
-    axes.set_yticks(np.arange(len(matrix)) + 0.5, [label(name, 16) for name in split.space.classes])
-    axes.set(xlabel="Outcome" if split.space.multilabel else "Predicted", ylabel="Label")
+    rows = [label(name, 24, lines=1) for name in space.classes]
+    if space.multilabel:
+        ticks = ["TP", "FN", "FP", "TN"]
+    elif max(map(len, rows)) * len(rows) <= 24:
+        ticks = rows
+    else:  # The names do not fit side by side.
+        ticks = [str(number + 1) for number in range(len(rows))]
+        rows = [f"{name} ({number + 1})" for number, name in enumerate(rows)]
+    axes.set_xticks(np.arange(len(ticks)) + 0.5, ticks)
+    axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
+    axes.set(xlabel="Outcome" if space.multilabel else "Predicted", ylabel="Label")
     axes.spines[:].set_visible(False)
     if len(matrix) <= MAX_NUMBERED_CLASSES:
         for (row, column), count in np.ndenumerate(matrix):

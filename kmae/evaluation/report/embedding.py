@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
 from kmae.evaluation.formatting import SeedMean, format_fraction
-from kmae.evaluation.predictions import label_names
+from kmae.evaluation.predictions import NO_FINDING, label_names
 from kmae.evaluation.report.page import Page, Row, slug
 from kmae.evaluation.report.style import add_legend, label, panels, series
 from kmae.evaluation.representation import effective_rank, linear_cka
@@ -54,11 +54,12 @@ def add_embedding(page: Page, private: Page, arms: Sequence[Arm]) -> None:
     colourings = [_colourings(each.split) for each in maps]
     for number, column in enumerate(colourings[0]):
         shown = [(each, found[column]) for each, found in zip(maps, colourings, strict=True) if column in found]
-        caption = f"t-SNE of the backbone's features of {len(maps[0].rows):,} images, coloured by {column or 'label'}."
+        colour = column or ("rarest finding" if maps[0].split.space.multilabel else "label")
+        caption = f"t-SNE of the backbone's features of {len(maps[0].rows):,} images, coloured by {colour}."
         if column is None:
             caption += " Each map is made on its own: compare which points lie together, not positions or distances."
         name = "tsne" if column is None else f"tsne_{number}_{slug(column)}"
-        page.figure(name, _figure(shown, column or "Label"), caption)
+        page.figure(name, _figure(shown, colour), caption)
 
 
 def _measures(cells: Sequence[Embeddings]) -> Row:
@@ -100,8 +101,11 @@ def _tsne(features: np.ndarray) -> np.ndarray:
 
 
 def _colourings(split: Predictions) -> dict[str | None, pd.Categorical]:
-    names = [name or "(none)" for name in label_names(split.space, split.labels)]
-    labels = pd.Categorical(names, None if split.space.multilabel else split.space.classes)
+    """None stands for the label, which for multi-label data is each image's rarest finding."""
+    has = split.space.one_versus_rest(split.labels) == 1
+    rarest = np.where(has, has.sum(axis=0), np.inf).argmin(axis=1)
+    names = np.where(has.any(axis=1), np.array(split.space.classes)[rarest], NO_FINDING)
+    labels = pd.Categorical(names, list(dict.fromkeys([*split.space.classes, NO_FINDING])))
     return {None: pool_rest(labels, labels.value_counts().nlargest(MAX_VALUES).index)} | subgroups(split)
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,9 @@ from matplotlib.figure import Figure
 
 from kmae.evaluation.formatting import cell_lines
 from kmae.evaluation.spreadsheet import write_csv
+
+# It logs a hundred lines for each PDF at the INFO level, which absl shows.
+logging.getLogger("fontTools").setLevel(logging.WARNING)
 
 Row = dict[str, Any]
 TEMPLATES = jinja2.Environment(

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from kmae.evaluation.predictions import label_names, most_confident_mistakes, probability_of_truth
+from kmae.evaluation.predictions import NO_FINDING, label_names, most_confident_mistakes, probability_of_truth
 from kmae.evaluation.report.page import Page, slug
 from kmae.evaluation.report.style import label, panels
 from kmae.evaluation.results import Predictions, Reconstructions, RunResults
@@ -40,12 +40,18 @@ def _add_mistakes(page: Page, cell: RunResults, split: Predictions) -> None:
         return
     space, name = split.space, f"mistakes_{slug(cell.info.experiment)}"
     labels, decisions = label_names(space, mistakes.labels), label_names(space, mistakes.decisions)
+    images, chances = mistakes.images.fillna("").to_dict("records"), probability_of_truth(mistakes)
     rows = [
-        {"Rank": rank + 1, "File": image["path"], "Patient": image["patient"], "Source": image["source"]}
-        | {"Label": labels[rank] or "(none)", "Prediction": decisions[rank] or "(none)", "Probability of label": chance}
-        for rank, (image, chance) in enumerate(
-            zip(mistakes.images.fillna("").to_dict("records"), probability_of_truth(mistakes), strict=True)
-        )
+        {
+            "Rank": index + 1,
+            "File": image["path"],
+            "Patient": image["patient"],
+            "Source": image["source"],
+            "Label": labels[index] or NO_FINDING,
+            "Prediction": decisions[index] or NO_FINDING,
+            "Probability of label": chances[index],
+        }
+        for index, image in enumerate(images)
     ]
     if cell.mistake_images is not None:
         figure, axes = panels(len(rows), columns=4, width=2.3, height=2.6)
@@ -64,7 +70,7 @@ def _reconstructions(shown: Reconstructions) -> Figure:
         epoch, made = shown.epochs[index], shown.reconstructions[index, :MAX_IMAGES]
         columns[f"Epoch {epoch}\nreconstruction"] = made
         columns[f"Epoch {epoch}\n+ visible"] = np.where(hidden, made, originals)
-    figure, axes = panels(len(columns), len(columns), width=1.05, height=0.45 + 0.97 * len(originals))
+    figure, axes = panels(len(columns), len(columns), width=1.05, height=0.6 + len(originals))
     for panel, (title, images) in zip(axes, columns.items(), strict=True):
         _show(panel, np.concatenate(np.pad(images, [(0, 0), (0, 2), (0, 0), (0, 0)], constant_values=255)))
         panel.set_title(title, fontsize=8)

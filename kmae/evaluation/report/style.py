@@ -2,8 +2,9 @@
 
 import math
 import textwrap
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import matplotlib.style
@@ -33,17 +34,22 @@ SETTINGS = {
 }
 
 
-def figure_style() -> AbstractContextManager:
+@contextmanager
+def figure_style() -> Iterator[None]:
     """Ignores a notebook's own style while figures are drawn, and gives it back afterwards."""
-    return matplotlib.style.context(["default", SETTINGS])
+    with matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")  # On the page, the browser's fonts have it.
+        yield
 
 
 def series(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
 
 
-def label(text: str, width: int = 26) -> str:
-    return textwrap.fill(text, width, max_lines=3, placeholder="…")
+def label(text: str, width: int = 26, lines: int = 3) -> str:
+    if lines == 1:
+        return text if len(text) <= width else f"{text[: width - 1]}…"
+    return textwrap.fill(text, width, max_lines=lines, placeholder="…")
 
 
 def panels(count: int, columns: int = 3, width: float = 3.0, height: float = 2.7) -> tuple[Figure, list[Axes]]:
