@@ -1,21 +1,24 @@
 """A built dataset, read back without TensorFlow."""
 
+import functools
 import itertools
 import json
 import os
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from tfrecords_builder import layout, records
 from tfrecords_builder.errors import InputError
 from tfrecords_builder.identities import Identities
 from tfrecords_builder.labels import TaskKind
 from tfrecords_builder.preprocessing import Preprocessing, resize
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _REMEDY = "Copy the dataset again, or rebuild it."
 
@@ -63,8 +66,14 @@ class Dataset:
         with np.load(self.path / layout.INDEX_NUMBERS) as numbers:
             self._locations: np.ndarray = numbers["locations"]
             self.labels: np.ndarray = numbers["labels"]
-            self.index = pd.DataFrame({**text["columns"], "group": numbers["groups"], **text["extras"]})
+            self._columns = {**text["columns"], "group": numbers["groups"], **text["extras"]}
         self.extra_columns: tuple[str, ...] = tuple(text["extras"])
+
+    @functools.cached_property
+    def index(self) -> "pd.DataFrame":
+        import pandas as pd  # slow to import, and a build does not need it
+
+        return pd.DataFrame(self._columns)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -106,5 +115,5 @@ class Dataset:
     def overlaps(self, identities: Identities) -> np.ndarray:
         """Whether each row is a copy of one of these images, of one of these patients, or in a group with such."""
         found = Identities.load(self.path / layout.INDEX_NUMBERS).found_in(identities)
-        groups = self.index["group"].to_numpy()
+        groups = self._columns["group"]
         return np.isin(groups, groups[found])

@@ -4,7 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
-from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut, get_decoder
+from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, apply_windowing, get_decoder, pixel_array
+
+# pydicom would try GDCM first, which aborts the whole process on some damaged files and holds the GIL.
+_PLUGINS = {
+    **dict.fromkeys([pydicom.uid.JPEG2000, pydicom.uid.JPEG2000Lossless, pydicom.uid.JPEGBaseline8Bit], "pillow"),
+    pydicom.uid.RLELossless: "pydicom",
+}
 
 
 def read_header(path: Path) -> pydicom.Dataset:
@@ -28,7 +34,8 @@ def displayed_pixels(header: pydicom.Dataset) -> np.ndarray:
     syntax = header.file_meta.TransferSyntaxUID
     if not get_decoder(syntax).is_available:
         raise ValueError(f"no decoder for {syntax.name} is installed; run `pip install python-gdcm`")
-    stored = header.pixel_array
+    is_deep_colour = header.SamplesPerPixel > 1 and header.BitsAllocated > 8  # which Pillow cannot decode
+    stored = pixel_array(header, decoding_plugin="" if is_deep_colour else _PLUGINS.get(syntax, ""))
     if header.PhotometricInterpretation == "PALETTE COLOR":
         return apply_color_lut(stored, header)[..., :3]
     if stored.ndim == 3:
@@ -48,16 +55,16 @@ def displayed_pixels(header: pydicom.Dataset) -> np.ndarray:
 
 def _grey_levels(stored: np.ndarray, header: pydicom.Dataset) -> np.ndarray:
     values = apply_modality_lut(stored, header)
-    has_table = bool(header.get("VOILUTSequence"))
-    widths = np.ravel(header.get("WindowWidth") or 0)
-    if has_table or (header.get("WindowCenter") is not None and widths[0] >= 1):
-        # pydicom's output range depends on the header; the extremes reveal it.
-        extremes = np.array([-(2**30), 2**30])
+    if tables := header.get("VOILUTSequence"):
+        entries, first, bits = tables[0].LUTDescriptor
+        # pydicom wraps values beyond the table around.
+        values = apply_voi(np.clip(np.rint(values), first, first + (entries or 2**16) - 1).astype(np.int64), header)
+        black, white = 0, 2**bits - 1
+    elif header.get("WindowCenter") is not None and np.ravel(header.get("WindowWidth") or 0)[0] >= 1:
         with np.errstate(over="ignore"):
-            black, white = apply_voi_lut(extremes, header).astype(float)
-            values = apply_voi_lut(np.rint(values).astype(np.int64) if has_table else values, header)
-        if has_table:
-            black, white = sorted((black, white))
+            # pydicom's output range depends on the header; the extremes reveal it.
+            black, white = apply_windowing(np.array([-1e30, 1e30]), header)
+            values = apply_windowing(values, header)
     elif header.get("BitsStored") == 8 and values.min() >= 0 and values.max() <= 255:
         black, white = 0, 255
     else:

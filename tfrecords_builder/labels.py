@@ -83,10 +83,10 @@ def _unify_spellings(listing: Listing) -> None:
     usual: dict[str, str] = {}
     for name in sorted(counts, key=lambda name: (-counts[name], name)):
         # A dash is no label, unless it stands opposite a plus.
-        is_label = not (names.is_missing(name) or names.is_unlabelled(name)) or (
-            "+" in counts and set(name) <= set("+-")
-        )
-        usual.setdefault(_spelling_key(name), names.plain_number(name.strip()) if is_label else "")
+        is_sign = "+" in counts and name[:1] in ("+", "-")
+        is_label = is_sign or not (names.is_missing(name) or names.is_unlabelled(name))
+        plain = unicodedata.normalize("NFC", names.plain_number(name.strip()))
+        usual.setdefault(_spelling_key(name), plain if is_label else "")
     if "-1" in usual and len(set(usual.values()) - {"", "-1"}) > 1 and "-2" not in usual:
         usual["-1"] = ""
         listing.notes.append("The label -1 was read as no label.")

@@ -57,7 +57,7 @@ def is_unlabelled(name: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def is_missing(value: str) -> bool:
-    return bool(_MISSING.fullmatch(simplified(value)))
+    return "+" not in value and bool(_MISSING.fullmatch(simplified(value)))
 
 
 def is_no_patient(value: str) -> bool:

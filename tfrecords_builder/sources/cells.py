@@ -2,8 +2,10 @@
 
 import csv
 import io
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from tfrecords_builder.errors import InputError
 
@@ -21,7 +23,7 @@ def read_cells(path: Path, score: Callable[[Cells], float]) -> Cells:
     try:
         if path.suffix.lower() in SPREADSHEETS:
             return max(_sheets(path), key=lambda cells: score(cells[:HEADER_ROWS]))
-        text = path.read_text(encoding="utf-8-sig")
+        text = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
         head = "\n".join(text.split("\n", HEADER_ROWS)[:HEADER_ROWS])
         return _parse(text, max(_SEPARATORS, key=lambda separator: score(_parse(head, separator))), strict=True)
     except UnicodeDecodeError:
@@ -34,7 +36,7 @@ def read_cells(path: Path, score: Callable[[Cells], float]) -> Cells:
 
 def _parse(text: str, separator: str, strict: bool = False) -> Cells:
     lines = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    cells = [[cell.strip() for cell in line] for line in lines]
+    cells = [[cell.strip("\0").strip() for cell in line] for line in lines]
     # An unclosed quotation mark would swallow the rest of the file as one cell.
     if strict and cells and any("\n" in cell for cell in cells[-1]) and text.count('"') % 2:
         raise csv.Error(f"a quotation in row {len(cells)} is never closed")
@@ -47,10 +49,21 @@ def _sheets(path: Path) -> list[Cells]:
     try:
         with path.open("rb") as file:
             book = python_calamine.CalamineWorkbook.from_filelike(file)
-        sheets = [book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names]
+        merges = path.suffix.lower() != ".ods"  # calamine cannot tell them there
+        return [
+            _sheet_cells(book.get_sheet_by_name(name, load_merged_cells=merges), merges) for name in book.sheet_names
+        ]
     except python_calamine.CalamineError as error:
         raise InputError(f"{path} is no readable workbook: {error}. Save it again as .xlsx or CSV.") from None
-    return [[list(map(_text, line)) for line in sheet] for sheet in sheets]
+
+
+def _sheet_cells(sheet: Any, merges: bool) -> Cells:
+    cells = [list(map(_text, line)) for line in sheet.to_python(skip_empty_area=False)]
+    # A cell merged down several rows, such as a patient's id, holds for each of them.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+        for line in cells[top + 1 : bottom + 1]:
+            line[left : left + 1] = cells[top][left : left + 1]
+    return cells
 
 
 def _text(value: object) -> str:

@@ -4,12 +4,14 @@ from tfrecords_builder.errors import InputError
 from tfrecords_builder.sources.cells import Cells
 from tfrecords_builder.sources.files import has_image_extension
 
+_LABELS = ("positive", "negative", "normal", "pneumonia", "covid-19")
 _HEADER = ["patient", "file", "label", "source"]
 
 
 def _fields(cells: list[str]) -> list[str] | None:
     parts = " ".join(cells).split()
-    at = next((len(parts) - back for back in (2, 3) if len(parts) > back and has_image_extension(parts[-back])), 0)
+    places = [at for at in (len(parts) - 2, len(parts) - 3) if at > 0]
+    at = next((at for at in places if has_image_extension(parts[at]) or parts[at + 1].lower() in _LABELS), 0)
     if not at:
         return None
     start = at - 1 if parts[at].startswith("(") and at > 1 else at  # as in `COVID (7).png`
@@ -18,8 +20,10 @@ def _fields(cells: list[str]) -> list[str] | None:
 
 def looks_like_covidx(head: Cells) -> bool:
     lines = [_fields(cells) for cells in head if any(cells)]
-    labels = ("positive", "negative", "normal", "pneumonia", "covid-19")
-    return sum(bool(fields and fields[2].lower() in labels) for fields in lines) > len(lines) / 2
+    return (
+        sum(bool(fields and has_image_extension(fields[1]) and fields[2].lower() in _LABELS) for fields in lines)
+        > len(lines) / 2
+    )
 
 
 def as_table(cells: Cells, name: str) -> Cells:

@@ -19,7 +19,7 @@ def _same_label(first: Row, second: Row) -> bool:
 
 
 def _has_label(row: Row) -> bool:
-    return row.marks is not None or not names.is_missing(row.label)
+    return row.marks is not None or row.label == "-" or not names.is_missing(row.label)
 
 
 class _Merger:
