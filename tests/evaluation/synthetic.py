@@ -33,11 +33,12 @@ def predictions_of(space, labels, probabilities, decisions, groups):
     return Predictions(space, np.asarray(labels), np.asarray(probabilities), np.asarray(decisions), images)
 
 
-def simulate(space, patients, skill=2.0, cohort=0, seed=0, most_images=5):
+def simulate(space, patients, skill=2.0, cohort=0, seed=0, uneven=False):
     """Patients with several images each, which share a label and most of their noise. `cohort` picks the patients."""
     people, model = np.random.default_rng([0, cohort]), np.random.default_rng([1, cohort, seed])
     classes = len(space.classes)
-    groups = np.repeat(np.arange(patients), people.integers(1, most_images + 1, patients))
+    sizes = np.ceil(people.lognormal(0.5, 1, patients)).astype(int) if uneven else people.integers(1, 6, patients)
+    groups = np.repeat(np.arange(patients), sizes)
     noise = 0.8 * people.normal(size=(patients, classes))[groups] + 0.6 * model.normal(size=(len(groups), classes))
     if space.multilabel:
         labels = (people.random((patients, classes)) < 0.3).astype(int)[groups]

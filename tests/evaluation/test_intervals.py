@@ -71,19 +71,26 @@ def test_the_auc_interval_is_that_of_a_plain_bootstrap_of_patients_on_a_large_sp
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("space", "patients", "skill"),
-    [(BINARY, 200, 1.3), (BINARY, 20, 1.3), (BINARY, 100, 3.2), (GRADES, 100, 2.0), (MULTILABEL, 100, 2.0)],
+    ("space", "patients", "skill", "uneven"),
+    [
+        (BINARY, 200, 1.3, False),
+        (BINARY, 20, 1.3, False),
+        (BINARY, 100, 3.2, False),
+        (BINARY, 100, 1.3, True),
+        (GRADES, 100, 2.0, False),
+        (MULTILABEL, 100, 2.0, False),
+    ],
 )
-def test_intervals_cover_the_true_score_about_95_times_in_100(space, patients, skill, monkeypatch):
+def test_intervals_cover_the_true_score_about_95_times_in_100(space, patients, skill, uneven, monkeypatch):
     monkeypatch.setattr("kmae.evaluation.intervals.DRAWS", 800)
     trials = 1000
-    population = simulate(space, 100_000, skill, cohort=trials)
+    population = simulate(space, 100_000, skill, cohort=trials, uneven=uneven)
     truth = scores(space, population.labels, population.probabilities, population.decisions)
-    samples = [estimate([simulate(space, patients, skill, cohort)]) for cohort in range(trials)]
+    samples = [estimate([simulate(space, patients, skill, cohort, uneven=uneven)]) for cohort in range(trials)]
     coverage = {
         name: float(np.mean([sample[name].low <= value <= sample[name].high for sample in samples]))
         for name, value in truth.items()
     }
-    print(f"\n{space.kind}, {patients} patients, accuracy {truth['accuracy']:.3f}: {coverage}")
+    print(f"\n{space.kind}, {patients} patients, {uneven=}, accuracy {truth['accuracy']:.3f}: {coverage}")
     assert min(coverage.values()) >= 0.92
     assert np.median(list(coverage.values())) <= 0.98

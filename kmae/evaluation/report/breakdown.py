@@ -30,7 +30,9 @@ def add_breakdown(page: Page, methods: Mapping[str, Predictions]) -> None:
     if rows:
         order = list(dict.fromkeys(_subgroup(row) for row in rows))
         rows.sort(key=lambda row: order.index(_subgroup(row)))
-        titles = [TITLES["accuracy"], TITLES[metrics[0]]]
+        titles = [TITLES["accuracy"]]
+        if any(np.isfinite(row[TITLES[metrics[0]]].value) for row in rows):
+            titles.append(TITLES[metrics[0]])
         page.figure("subgroups", _figure(rows, order, list(methods), titles), "Subgroups, with 95% intervals.")
         page.table(
             "subgroups",
@@ -47,7 +49,9 @@ def _subgroup(row: Row) -> tuple[str, str]:
 
 
 def _figure(rows: list[Row], order: list[tuple[str, str]], methods: list[str], titles: list[str]) -> Figure:
-    figure, axes = panels(len(titles), width=3.8, height=0.7 + len(order) * (0.2 + 0.08 * len(methods)))
+    figure, axes = panels(
+        len(titles), width=1.6 / len(titles) + 3, height=0.7 + len(order) * (0.2 + 0.08 * len(methods))
+    )
     for panel, title in zip(axes, titles, strict=True):
         for index, method in enumerate(methods):
             own = [row for row in rows if row["Method"] == method]

@@ -33,7 +33,8 @@ def _add_pretraining(page: Page, cells: Sequence[RunResults]) -> None:
     for name, sharing in pretrainings(cells).items():
         for cell in sharing:
             history = cell.stage("pretrain")
-            for loss in history.columns.intersection(list(PRETRAINING_LOSSES)):
+            parts = [loss for loss in PRETRAINING_LOSSES if loss != "loss" and loss in history]
+            for loss in parts or ["loss"]:
                 histories[name, loss].append(history)
     if not histories:
         return

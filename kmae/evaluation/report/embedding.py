@@ -1,6 +1,7 @@
 """The embedding before and after fine-tuning: t-SNE to look at, CKA and effective rank to measure."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.manifold import TSNE
 from kmae.evaluation.formatting import SeedMean, format_fraction
 from kmae.evaluation.predictions import NO_FINDING, label_names
 from kmae.evaluation.report.page import Page, Row, slug
-from kmae.evaluation.report.style import add_legend, label, panels, series
+from kmae.evaluation.report.style import add_legend, panels, series
 from kmae.evaluation.representation import effective_rank, linear_cka
 from kmae.evaluation.results import Embeddings, Predictions
 from kmae.evaluation.study import Arm, fullest
@@ -21,15 +22,10 @@ MIN_POINTS, MAX_POINTS = 5, 700
 
 
 class Map(NamedTuple):
-    methods: list[str]
-    moment: str
+    title: str
     points: np.ndarray
     split: Predictions
     rows: np.ndarray
-
-    @property
-    def title(self) -> str:
-        return f"{', '.join(self.methods)}: {self.moment} fine-tuning"
 
 
 def add_embedding(page: Page, private: Page, arms: Sequence[Arm]) -> None:
@@ -75,21 +71,16 @@ def _measures(cells: Sequence[Embeddings]) -> Row:
 
 
 def _maps(arms: Sequence[Arm]) -> list[Map]:
-    """Methods that start from the same features share a map of them."""
-    starts: dict[bytes, Map] = {}
+    """Every method before fine-tuning, then every method after."""
     maps = []
-    for arm in arms:
+    for moment, arm in product(("before", "after"), arms):
         embeddings, split = arm.cells[0].embeddings, arm.cells[0].final
         if embeddings is None or split is None or len(embeddings.rows) < MIN_POINTS:
             continue
-        sample = np.random.default_rng(0).permutation(len(embeddings.rows))[:MAX_POINTS]
-        rows = embeddings.rows[sample]
-        if embeddings.before is not None:
-            if (key := embeddings.before.tobytes()) not in starts:
-                starts[key] = Map([], "before", _tsne(embeddings.before[sample]), split, rows)
-                maps.append(starts[key])
-            starts[key].methods.append(arm.experiment)
-        maps.append(Map([arm.experiment], "after", _tsne(embeddings.after[sample]), split, rows))
+        if (features := getattr(embeddings, moment)) is not None:
+            sample = np.random.default_rng(0).permutation(len(features))[:MAX_POINTS]
+            title = f"{arm.experiment}, {moment} fine-tuning"
+            maps.append(Map(title, _tsne(features[sample]), split, embeddings.rows[sample]))
     return maps
 
 
@@ -116,7 +107,7 @@ def _coordinates(shown: Map) -> list[Row]:
 
 
 def _figure(maps: Sequence[tuple[Map, pd.Categorical]], legend_title: str) -> Figure:
-    figure, axes = panels(len(maps), columns=2 if len(maps) == 4 else 3, height=2.9)
+    figure, axes = panels(len(maps), columns=max(2, len(maps) // 2), height=2.9)
     names = list(dict.fromkeys(name for _, values in maps for name in values.categories))
     for panel, (shown, all_values) in zip(axes, maps, strict=True):
         values = all_values[shown.rows]
@@ -124,6 +115,6 @@ def _figure(maps: Sequence[tuple[Map, pd.Categorical]], legend_title: str) -> Fi
         for name in values.value_counts().sort_values(ascending=False).index:
             style = series(names.index(name))
             panel.plot(*shown.points[values == name].T, linestyle="none", markersize=3.5, mew=0, alpha=0.8, **style)
-        panel.set(title=label(shown.title, 40), xticks=[], yticks=[], xlabel="t-SNE 1", ylabel="t-SNE 2")
+        panel.set(title=shown.title, xticks=[], yticks=[], xlabel="t-SNE 1", ylabel="t-SNE 2")
     add_legend(figure, names, legend_title, linestyle="none")
     return figure

@@ -32,11 +32,11 @@ def add_provenance(page: Page, cells: Sequence[RunResults]) -> None:
                 "Multiply-accumulates": _range(info.multiply_accumulates for info in runs),
                 "Pretraining images": _range(info.pretraining_images for info in runs),
                 "Runs": len(runs),
-                "Time": str(timedelta(seconds=round(sum(info.seconds for info in runs)))),
+                "Total time": str(timedelta(seconds=round(sum(info.seconds for info in runs)))),
             }
             for experiment, runs in infos.items()
         ],
-        "The models. Multiply-accumulates are for one image; time is the sum over runs, in hours:minutes:seconds.",
+        "The models. Multiply-accumulates are for one image; time (h:mm:ss) leaves out a shared pretraining.",
     )
     settings = {experiment: [_settings(info) for info in runs] for experiment, runs in infos.items()}
     names = dict.fromkeys(name for runs in settings.values() for run in runs for name in run)
