@@ -19,7 +19,7 @@ from tfrecords_builder.records import encode_png
 from tfrecords_builder.rows import Row
 from tfrecords_builder.spool import Spool
 
-_BLANK_RANGE, _BLACK = 4, 12  # grey levels
+_BLANK_RANGE = 4  # grey levels
 _COLOUR_SPREAD, _COLOURED_SHARE = 6, 0.001
 
 
@@ -55,11 +55,9 @@ def _is_coloured(image: np.ndarray) -> bool:
 
 
 def _borders(small: np.ndarray) -> bytes:
-    """For each side of a thumbnail: how wide a plain frame it has, and how many quarters of its edge are black."""
-    strips = np.stack([small[:4], small[:-5:-1], small.T[:4], small.T[:-5:-1]])
-    frames = (np.ptp(strips, axis=2) <= _BLANK_RANGE).cumprod(axis=1).sum(axis=1)
-    black = (strips[:, 0] <= _BLACK).sum(axis=1) * 4 // len(small)
-    return bytes([*frames.tolist(), *black.tolist()])
+    """The brightness along a thumbnail's edge, in four stretches a side."""
+    edges = np.stack([small[0], small[-1], small[:, 0], small[:, -1]])
+    return cv2.resize(edges, (4, 4), interpolation=cv2.INTER_AREA).tobytes()
 
 
 def _scan_image(row: Row, preprocessing: Preprocessing, compress: bool) -> tuple[bytes, np.ndarray, Traits] | str:

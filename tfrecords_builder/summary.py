@@ -44,8 +44,8 @@ def describe(summary: dict[str, Any]) -> str:
     """The summary as a few lines for the screen."""
     lines = []
     for name, split in summary["splits"].items():
-        parts = [f"{label} {count:,}" for label, count in split["labels"].items()]
-        parts += [f"unlabelled {split['unlabelled']:,}"] if split["unlabelled"] else []
+        parts = [f"{count:,} {label!r}" for label, count in split["labels"].items()]
+        parts += [f"{split['unlabelled']:,} unlabelled"] if split["unlabelled"] else []
         patients = f" of {split['patients']:,} patients" if split["patients"] else ""
         lines.append(f"{name:<10} {split['images']:>7,} images{patients}: {', '.join(parts)}")
     if summary["positive_class"]:

@@ -62,7 +62,7 @@ def test_copies_share_a_split_and_conflicts_are_reported(images, built):
     pairs = [(row, rows[row["copy_of"]]) for row in rows.values() if row["copy_of"]]
     assert len(pairs) == 10
     assert all(copy["split"] == original["split"] for copy, original in pairs)
-    assert "10 sets" in found["duplicate"]
+    assert "20 images are copies" in found["duplicate"]
     assert "(2 images)" in found["conflicting_labels"]
     assert "duplicate" not in findings(built(near_copies=False).summary)
 
@@ -74,7 +74,7 @@ def test_blank_images_and_imbalance_are_reported(images, built):
         Image.new("L", (64, 64), level).save(images / "normal" / f"blank{level}.png")
     found = findings(built().summary)
     assert set(found) == {"blank_image", "class_balance", "missing_patient_ids"}
-    assert found["blank_image"].startswith("2 images")
+    assert found["blank_image"].endswith(": 2.")
 
 
 @pytest.mark.parametrize("confounded", [True, False])

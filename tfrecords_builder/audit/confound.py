@@ -10,7 +10,8 @@ from tfrecords_builder.rows import TEST, Finding, Row
 from tfrecords_builder.scanning import Traits
 
 _FOLDS, _BINS = 5, 8
-_FLAGGED_ACCURACY = 0.75
+# Disease shows a little in an image's border, and not at all in the name of its source.
+_FLAGGED_FOR_SOURCE, _FLAGGED_FOR_IMAGES = 0.75, 0.8
 _MIN_SIGMAS = 3.5  # above chance; this keeps small datasets from being flagged by luck
 
 
@@ -40,7 +41,7 @@ def _clues(rows: Sequence[Row], traits: Sequence[Traits] | None, labelled: np.nd
     clues = {
         "original size": [_codes(image.original_size for image in traits), _binned(width), _binned(width / height)],
         "file format": [_codes((image.encoding, image.channels) for image in traits)],
-        "border": list(borders.T.astype(int)),
+        "border": list(map(_binned, borders.T)),
     }
     return {**clues, "size, format and border": [column for columns in clues.values() for column in columns]}
 
@@ -85,11 +86,11 @@ def source_confound(
             if any(column.any() for column in columns)
         ]
         best = max(scores, key=lambda score: round(score.accuracy, 2), default=None)
-        if best and best.accuracy >= _FLAGGED_ACCURACY:
+        if best and best.accuracy >= (_FLAGGED_FOR_SOURCE if best.clue == "source" else _FLAGGED_FOR_IMAGES):
             message = (
-                f"The {best.clue} alone tells {task.classes[best.class_number]} from the rest{where} with a balanced "
-                f"accuracy of {best.accuracy:.0%} (chance is 50%). A model can score as well by recognising where an "
-                "image came from, so a high score here is no evidence that it sees the disease."
+                f"The {best.clue} alone tells {task.classes[best.class_number]!r} from the rest{where} with a "
+                f"balanced accuracy of {best.accuracy:.0%} (chance is 50%). A model can score that much by "
+                "recognising where an image came from, without seeing the disease."
             )
             is_class = membership[:, best.class_number]
             sides = [[rows[at] for at in np.flatnonzero(part & side)[:6]] for side in (is_class, ~is_class)]

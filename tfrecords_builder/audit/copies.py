@@ -18,14 +18,14 @@ def duplicates(contents: Contents) -> list[Finding]:
     # Altered copies come first on the page, as they are the ones worth a look.
     sets = [sets[at] for at in np.argsort(np.logical_not(altered), kind="stable")]
     message = (
-        f"{sum(map(len, sets)):,} images are copies, in {len(sets):,} sets: {altered.count(False):,} identical, "
-        f"{sum(altered):,} resized or re-encoded. Each set stays in one split."
+        f"{sum(map(len, sets)):,} images are copies. Identical sets: {altered.count(False):,}; resized or "
+        f"re-encoded sets: {sum(altered):,}. Each set stays in one split."
     )
     findings = [Finding("duplicate", message, [[scan.rows[at] for at in copies] for copies in sets])]
     if conflicts := [copies for copies in sets if _disagree(contents.labels[copies])]:
         message = (
-            f"{len(conflicts):,} sets of copies ({sum(map(len, conflicts)):,} images) have different labels, so some "
-            "labels are wrong. They are kept as given."
+            f"Sets of copies whose labels differ: {len(conflicts):,} ({sum(map(len, conflicts)):,} images). Some of "
+            "these labels are wrong; they are kept as given."
         )
         findings.append(Finding("conflicting_labels", message, [[scan.rows[at] for at in c] for c in conflicts]))
     return findings

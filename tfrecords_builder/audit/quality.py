@@ -18,8 +18,8 @@ def class_balance(rows: Sequence[Row], labels: np.ndarray, task: Task) -> list[F
     counts = membership.sum(axis=0)
     if counts.max() >= _IMBALANCE * counts.min():
         sentences.append(
-            f"The classes are unbalanced: {task.classes[counts.argmax()]} has {counts.max():,} images and "
-            f"{task.classes[counts.argmin()]} {counts.min():,}, so plain accuracy flatters a model."
+            f"The classes are unbalanced: {task.classes[counts.argmax()]!r} has {counts.max():,} images and "
+            f"{task.classes[counts.argmin()]!r} has {counts.min():,}, so plain accuracy flatters a model."
         )
     splits = np.array([row.split for row in rows], object)
     for split in SPLITS:
@@ -33,18 +33,18 @@ def class_balance(rows: Sequence[Row], labels: np.ndarray, task: Task) -> list[F
 def dubious_images(listing: Listing, rows: Sequence[Row], traits: Sequence[Traits], channels: int) -> list[Finding]:
     pairs = list(zip(rows, traits, strict=True))
     kinds = {
-        "blank_image": ("are blank, and were kept", [row for row, image in pairs if image.blank]),
+        "blank_image": ("Blank images, which were kept", [row for row, image in pairs if image.blank]),
         "colour_dropped": (
-            "have colour, and are stored grey; pass --channels=3 to keep it",
+            "Colour images that are stored grey (--channels=3 keeps their colour)",
             [row for row, image in pairs if image.coloured and channels == 1],
         ),
         "unreadable": (
-            "are missing or unreadable, and were left out",
+            "Missing or unreadable images, which were left out",
             [row for row in listing.rows if row.left_out.startswith(("missing", "unreadable"))],
         ),
     }
     return [
-        Finding(kind, f"{len(found):,} images {what}.", [[row] for row in found])
+        Finding(kind, f"{what}: {len(found):,}.", [[row] for row in found])
         for kind, (what, found) in kinds.items()
         if found
     ]
