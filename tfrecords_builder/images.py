@@ -94,8 +94,8 @@ def _decode(path: Path, min_side: int | None) -> Picture:
         if bits > 8 and len(image.getbands()) > 1:
             image.load()  # reports damage, which OpenCV does not
             # Pillow keeps only the high byte of 16-bit colour, which blackens 12-bit content.
-            deep = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
-            return Picture(_for_display(np.asarray(deep)), size, encoding)
+            deep = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+            return Picture(_for_display(np.asarray(deep)[..., ::-1]), size, encoding)
         if min_side:
             image.draft(None, (min_side, min_side))
         ImageOps.exif_transpose(image, in_place=True)

@@ -77,7 +77,7 @@ def _find(name: str, classes: Sequence[str], flag: str) -> str:
     )
 
 
-def _unify_spellings(listing: Listing) -> None:
+def _unify_spellings(listing: Listing, grades: Sequence[str]) -> None:
     """`Normal`, `normal ` and `NORMAL` are one class, spelt as most rows spell it."""
     counts = collections.Counter(row.label for row in listing.rows)
     usual: dict[str, str] = {}
@@ -87,9 +87,9 @@ def _unify_spellings(listing: Listing) -> None:
         is_label = is_sign or not (names.is_missing(name) or names.is_unlabelled(name))
         plain = unicodedata.normalize("NFC", names.plain_number(name.strip()))
         usual.setdefault(_spelling_key(name), plain if is_label else "")
-    if "-1" in usual and len(set(usual.values()) - {"", "-1"}) > 1 and "-2" not in usual:
+    if "-1" in usual and len(set(usual.values()) - {"", "-1"}) > 1 and "-2" not in usual and "-1" not in grades:
         usual["-1"] = ""
-        listing.notes.append("The label -1 was read as no label.")
+        listing.notes.append("The label -1 was read as no label. If it is a grade, list it in --grades.")
     spelling = {name: usual[_spelling_key(name)] for name in counts}
     for row in listing.rows:
         row.label = spelling[row.label]
@@ -123,7 +123,7 @@ def _ordered_by_user(classes: list[str], grades: Sequence[str]) -> list[str]:
 
 def settle_task(listing: Listing, options: BuildOptions) -> Task:
     """Also rewrites the rows' labels to the names of the task's classes."""
-    _unify_spellings(listing)
+    _unify_spellings(listing, options.grades)
     if any(min(row.marks.values()) < 0 for row in listing.rows if row.marks):
         listing.notes.append(f"Uncertain findings: {options.uncertain}. Blank findings: {options.blank}.")
     if options.finding:

@@ -1,6 +1,6 @@
 """Times the builder: beside a plain TFDS builder, and at the thesis's scale.
 
-python -m experiments.benchmarks.building [--scale]
+python -m experiments.benchmarks.building [--scale | --storage]
 """
 
 import contextlib
@@ -18,7 +18,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from tfrecords_builder import BuildOptions, build
+from tfrecords_builder import BuildOptions, Dataset, build
 from tfrecords_builder.parallel import core_count, map_in_batches
 
 SIZE, REPEATS = 320, 3
@@ -121,6 +121,27 @@ def main() -> None:
         _compare(name, *case)
 
 
+def storage(count: int = 400) -> None:
+    """What --compress costs and saves."""
+    print(f"{SIZE} px grey images, median of {REPEATS}\n{'':<12}{'KB each':>10}{'built/s':>10}{'read/s, 1 thread':>20}")
+    with tempfile.TemporaryDirectory() as images:
+        _write_images(Path(images), count, (SIZE, SIZE, 1), "png")
+        for compress in (False, True):
+            runs = [_store_and_read(images, compress) for _ in range(REPEATS)]
+            size, built, read = np.median(runs, axis=0)
+            print(f"{'compressed' if compress else 'plain':<12}{size:>10.0f}{built:>10.0f}{read:>20.0f}")
+
+
+def _store_and_read(images: str, compress: bool) -> tuple[float, float, float]:
+    with tempfile.TemporaryDirectory() as output:
+        building = _seconds(lambda _: build(BuildOptions(input=images, output=output, compress=compress)))
+        dataset = Dataset(output)
+        batches = np.random.default_rng(0).integers(len(dataset), size=(50, 64))
+        reading = _seconds(lambda _: sum(len(dataset.read(rows)) for rows in batches))
+        size = sum(shard["bytes"] for shard in dataset.summary["shards"]) / len(dataset) / 1000
+        return size, len(dataset) / building, batches.size / reading
+
+
 def _measure_command(images: Path, output: Path) -> tuple[float, float]:
     """The command's seconds and peak gigabytes."""
     command = [sys.executable, "-m", "tfrecords_builder", f"--input={images}", f"--output={output}", "--image_size=32"]
@@ -143,4 +164,4 @@ def scale(count: int = 375_000) -> None:
 
 
 if __name__ == "__main__":
-    scale() if "--scale" in sys.argv else main()
+    {"--scale": scale, "--storage": storage}.get(sys.argv[-1], main)()

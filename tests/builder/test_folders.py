@@ -70,6 +70,7 @@ def test_clutter_masks_links_and_earlier_datasets_are_passed_over(images, built)
         (("mild", "none", "bad"), {}, ("bad", "mild", "none"), "classes", None),
         (("mild", "none", "bad"), {"grades": ("none", "mild", "bad")}, ("none", "mild", "bad"), "grades", None),
         (("0", "1", "2"), {"finding": ("1", "2")}, ("not 1 or 2", "1 or 2"), "classes", "1 or 2"),
+        (("1", "0", "-1"), {"grades": ("-1", "0", "1")}, ("-1", "0", "1"), "grades", None),
         (("sick",), {"only_split": "test"}, ("sick",), "classes", None),
     ],
 )
@@ -77,6 +78,7 @@ def test_class_order_and_the_positive_class(images, built, classes, options, ord
     write_classes(images, 4, classes)
     dataset = built(**options)
     assert (dataset.classes, dataset.task, dataset.positive_class) == (ordered, task, positive)
+    assert dataset.summary["unlabelled"] == 0
 
 
 @pytest.mark.parametrize(

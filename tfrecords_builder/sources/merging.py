@@ -61,14 +61,14 @@ def _folder_of(table: Table, options: BuildOptions) -> str:
     return f"{folder.relative_to(root).as_posix()}/" if root in folder.parents else ""
 
 
-def merge_tables(tables: Sequence[Table], files: list[Row] | None, options: BuildOptions) -> Listing:
+def merge_tables(tables: Sequence[Table], files: list[Row], options: BuildOptions) -> Listing:
     """Labels the `files`; those in no table stay unlabelled. Without `files`, the tables' own names are the images."""
     labelled = [table for table in tables if table.has_labels]
     if len({bool(table.mark_names) for table in labelled}) > 1:
         files_named = ", ".join(table.path.name for table in labelled)
         raise InputError(f"Some of {files_named} are multi-label and some are not. Build them as separate datasets.")
-    index, merger = FileIndex(files or [], tables), _Merger()
-    listing = Listing(list(files or []), list(dict.fromkeys(name for table in tables for name in table.mark_names)))
+    index, merger = FileIndex(files, tables), _Merger()
+    listing = Listing(list(files), list(dict.fromkeys(name for table in tables for name in table.mark_names)))
     fileless: dict[tuple[str, str], Row] = {}
     matched: set[Row] = set()
     best_rank = min((table.format.label_rank for table in labelled), default=0)
@@ -95,7 +95,8 @@ def merge_tables(tables: Sequence[Table], files: list[Row] | None, options: Buil
         if files and not found and table.has_labels:
             raise InputError(
                 f"None of the images that {table.path} lists, such as {table.rows[0].path}, is in {options.input}, "
-                f"which holds {files[0].path} and the like. Check --input, --labels and --file_column."
+                f"which holds {files[0].path} and the like. Check --input, --labels and --file_column, or pass "
+                "--format=folders to use no label file."
             )
     for row in merger.conflicting:
         row.label, row.marks = "", None

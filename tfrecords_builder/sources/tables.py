@@ -144,7 +144,7 @@ def _check_labels(rows: dict[int, Row], form: TableFormat, path: Path) -> None:
     words = {text for text, label in labels.items() if not re.fullmatch(r"-?\d+(\.\d+)?", label)}
     if form.values:
         wrong = {text for text, label in labels.items() if label not in (*form.values, "-1")}
-        expected = f"one of {form.name}'s ({', '.join(form.values)})"
+        expected = f"one of {form.name}'s ({', '.join(form.values)}; --format=table allows any)"
     elif sum(counts[text] for text in words) <= 0.1 * sum(counts[text] for text in labels):
         wrong, expected = {text for text in words if counts[text] <= 2 and "|" not in text}, "a number like the rest"
     else:
