@@ -7,7 +7,16 @@ from kmae import losses
 from kmae.data import ImageData, load_dataset, write_phantoms
 from kmae.models import Augmentation, Classifier, ContrastivePairs, Embedder, MaskedAutoencoder, ViT
 from kmae.optimizer import AdamW
-from kmae.training import BestEpoch, LogisticProbe, TrainOptions, calibrate, run_experiment
+from kmae.training import (
+    BestEpoch,
+    Grid,
+    LogisticProbe,
+    TrainOptions,
+    calibrate,
+    evaluate_run,
+    run_experiment,
+    run_study,
+)
 from tfrecords_builder import InputError
 
 __all__ = [
@@ -17,6 +26,7 @@ __all__ = [
     "Classifier",
     "ContrastivePairs",
     "Embedder",
+    "Grid",
     "ImageData",
     "InputError",
     "LogisticProbe",
@@ -24,8 +34,10 @@ __all__ = [
     "TrainOptions",
     "ViT",
     "calibrate",
+    "evaluate_run",
     "load_dataset",
     "losses",
     "run_experiment",
+    "run_study",
     "write_phantoms",
 ]

@@ -7,6 +7,8 @@ from typing import Any
 import keras
 from keras import ops
 
+from kmae.fusion import fused
+
 _BLOCK = re.compile(r"encoder_block_(\d+)")
 
 
@@ -35,7 +37,7 @@ class AdamW(keras.optimizers.Optimizer):
         layer_decay: float = 1.0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(learning_rate=learning_rate, **kwargs)
+        super().__init__(learning_rate=float(learning_rate), **kwargs)
         self.kernel_decay, self.warmup, self.layer_decay = kernel_decay, warmup, layer_decay
         self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
         self.schedule_start = self.add_variable((), dtype="float32", name="schedule_start")
@@ -51,8 +53,11 @@ class AdamW(keras.optimizers.Optimizer):
             return
         super().build(variables)
         self._means, self._squares = self.add_optimizer_variables(variables, ["mean", "square"])
-        self._decays = [self.kernel_decay * variable.name.endswith("kernel") for variable in variables]
-        self._scales = [self.layer_decay**depth for depth in _depths_below_head([v.path for v in variables])]
+        depths = _depths_below_head([variable.path for variable in variables])
+        self._settings = tuple(
+            (self.layer_decay**depth, self.kernel_decay * variable.name.endswith("kernel"))
+            for variable, depth in zip(variables, depths, strict=True)
+        )
 
     def scheduled_share(self) -> Any:
         """The share of the peak learning rate that the next update uses."""
@@ -72,19 +77,28 @@ class AdamW(keras.optimizers.Optimizer):
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: tuple[Any, Any]) -> None:
         index = self._get_variable_index(variable)
-        rate, corrected_rate = learning_rate
-        scale, decay = self._scales[index], self._decays[index]
+        state = (variable, self._means[index], self._squares[index])
         gradient = ops.cast(ops.convert_to_tensor(gradient, sparse=False), variable.dtype)
-        mean = self._means[index].value * self.beta_1 + gradient * (1 - self.beta_1)
-        square = self._squares[index].value * self.beta_2 + gradient * gradient * (1 - self.beta_2)
-        kept = variable * (1 - rate * (scale * decay)) if decay else variable
-        self.assign(variable, kept - mean * (corrected_rate * scale) / (ops.sqrt(square) + self.epsilon))
-        self.assign(self._means[index], mean)
-        self.assign(self._squares[index], square)
+        values = map(ops.convert_to_tensor, state)
+        (rate, corrected), (scale, decay) = learning_rate, self._settings[index]
+        updated = _adam(
+            *values, gradient, corrected * scale, 1 - rate * (scale * decay), self.beta_1, self.beta_2, self.epsilon
+        )
+        for target, value in zip(state, updated, strict=True):
+            self.assign(target, value)
 
     def get_config(self) -> dict[str, Any]:
         names = ("kernel_decay", "beta_1", "beta_2", "epsilon", "warmup", "layer_decay")
         return super().get_config() | {name: getattr(self, name) for name in names}
+
+
+@fused
+def _adam(
+    value: Any, mean: Any, square: Any, gradient: Any, rate: Any, kept: Any, beta_1: Any, beta_2: Any, epsilon: Any
+) -> tuple[Any, Any, Any]:
+    mean = mean * beta_1 + gradient * (1 - beta_1)
+    square = square * beta_2 + gradient * gradient * (1 - beta_2)
+    return value * kept - mean * rate / (ops.sqrt(square) + epsilon), mean, square
 
 
 def _depths_below_head(paths: list[str]) -> list[int]:

@@ -36,9 +36,11 @@ def start_keras() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     # Off by default on many processors, and the source of the CPU's fast matrix products.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    if importlib.util.find_spec("tensorflow") is None:
-        os.environ.setdefault("KERAS_BACKEND", "jax")
     with without_noise():
+        if importlib.util.find_spec("tensorflow"):
+            import tensorflow  # noqa: F401  # on JAX too Keras imports it, in the middle of a run
+        else:
+            os.environ.setdefault("KERAS_BACKEND", "jax")
         import keras
 
         keras.distribution.list_devices()

@@ -15,3 +15,17 @@ def real_data():
     if not os.environ.get("KMAE_TEST_DATA"):
         pytest.skip("KMAE_TEST_DATA does not name the folder of real images")
     return Path(os.environ["KMAE_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def phantom_folder(tmp_path_factory):
+    from kmae import write_phantoms
+
+    return write_phantoms(tmp_path_factory.mktemp("source") / "phantoms", labelled=150, unlabelled=30)
+
+
+@pytest.fixture(scope="session")
+def phantom_dataset(phantom_folder):
+    from tfrecords_builder import BuildOptions, build
+
+    return build(BuildOptions(phantom_folder, phantom_folder.with_name("dataset"), image_size=32))

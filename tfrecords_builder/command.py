@@ -45,7 +45,7 @@ def define_flags(options_class: type, skip: Collection[str] = ()) -> None:
             continue
         hint, help_text = _without_none(hints[field.name]), field.metadata["help"]
         kind = typing.get_origin(hint) or hint
-        default = list(field.default) if isinstance(field.default, tuple) else field.default
+        default: Any = list(field.default) if isinstance(field.default, tuple) else field.default
         # absl's --help lists the flags of the module that it knows as argv[0].
         if kind is Literal:
             flags.DEFINE_enum(field.name, default, typing.get_args(hint), help_text, module_name=sys.argv[0])
@@ -61,6 +61,8 @@ def from_flags(options_class: type[Options], skip: Collection[str] = (), **given
             continue
         value = flags.FLAGS[field.name].value
         if isinstance(value, list):
+            if sum(argument.lstrip("-").partition("=")[0] == field.name for argument in sys.argv if argument[:1] == "-") > 1:
+                raise InputError(f"--{field.name} is given twice. Give it once, with commas between its values.")
             item_type = typing.get_args(_without_none(hints[field.name]))[0]
             try:
                 value = tuple(map(item_type, value))

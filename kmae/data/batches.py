@@ -1,6 +1,5 @@
 """Parallel, prefetched batches for `model.fit`: a `tf.data` pipeline on TensorFlow, a `PyDataset` elsewhere."""
 
-import collections
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -24,7 +23,9 @@ class Batches(keras.utils.PyDataset):
     def __init__(
         self, store: ImageStore, rows: np.ndarray, plan: Plan, labels: np.ndarray | None, label_space: LabelSpace | None
     ) -> None:
-        super().__init__(workers=_WORKERS, max_queue_size=2 * _WORKERS)
+        # Keras's own workers can run over an epoch's end, and then serve batches of the wrong epoch.
+        super().__init__(workers=1)
+        self._pool = ThreadPoolExecutor(_WORKERS)
         self.store, self.rows, self.plan, self.label_space = store, rows, plan, label_space
         self.labels = None if labels is None else labels.astype("int32")
         self.start_at(0)
@@ -32,6 +33,7 @@ class Batches(keras.utils.PyDataset):
 
     def start_at(self, epoch: int) -> None:
         self._epoch, self._batches = epoch, self.plan(epoch)
+        self._ahead: dict[int, Future[Any]] = {}
 
     def on_epoch_end(self) -> None:
         self.start_at(self._epoch + 1)
@@ -40,17 +42,15 @@ class Batches(keras.utils.PyDataset):
         return len(self._batches)
 
     def __getitem__(self, index: int) -> Any:
-        return self._load(self._batches[index])
+        if index == 0 or index in self._ahead:  # read in order
+            for coming in range(index + 1, min(index + 1 + _WORKERS, len(self))):
+                if coming not in self._ahead:
+                    self._ahead[coming] = self._pool.submit(self._load, self._batches[coming])
+        return self._ahead.pop(index).result() if index in self._ahead else self._load(self._batches[index])
 
     def __iter__(self) -> Iterator[Any]:
-        with ThreadPoolExecutor(_WORKERS) as pool:
-            pending: collections.deque[Future[Any]] = collections.deque()
-            for positions in self._next_epoch():
-                pending.append(pool.submit(self._load, positions))
-                if len(pending) > _WORKERS:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+        yield from map(self.__getitem__, range(len(self)))
+        self.on_epoch_end()
 
     def _next_epoch(self) -> Iterator[np.ndarray]:
         batches = self._batches

@@ -14,6 +14,7 @@ from kmae.data.batches import Batches, Feed
 from kmae.data.store import ImageStore
 from kmae.evaluation import LabelSpace
 from tfrecords_builder import BuildOptions, Dataset, Identities, InputError, build, is_dataset
+from tfrecords_builder.labels import is_labelled
 
 BATCH_SIZE = 64
 
@@ -65,7 +66,7 @@ class ImageData:
         return np.flatnonzero(self.splits == split)
 
     def labelled_rows(self, split: str) -> np.ndarray:
-        return np.flatnonzero((self.splits == split) & sampling.is_labelled(self.labels))
+        return np.flatnonzero((self.splits == split) & is_labelled(self.labels))
 
     def class_counts(self, split: str) -> dict[str, int]:
         present = self.label_space.one_versus_rest(self.labels[self.labelled_rows(split)]) == 1
@@ -171,7 +172,7 @@ class ImageData:
 
     def with_fold(self, fold: int, folds: int) -> Self:
         """Splits all labelled patients anew: one fold is the test split, and a fifth of the rest validates."""
-        groups, rows = self.dataset.index["group"].to_numpy(), np.flatnonzero(sampling.is_labelled(self.labels))
+        groups, rows = self.dataset.index["group"].to_numpy(), np.flatnonzero(is_labelled(self.labels))
         if (
             not 2
             <= folds
@@ -191,6 +192,8 @@ def open_dataset(path: str | os.PathLike[str], options: BuildOptions, build_in: 
     """Opens a built dataset, or builds one from images: in `build_in`, or in a folder that lasts as long as it does."""
     if is_dataset(Path(path).expanduser()):
         return Dataset(path)
+    if build_in is not None and is_dataset(build_in):  # by an earlier start of the same study
+        return Dataset(build_in)
     if build_in is not None:
         return build(dataclasses.replace(options, input=str(path), output=str(build_in)))
     scratch = tempfile.TemporaryDirectory(prefix="kmae-")

@@ -9,10 +9,6 @@ from sklearn.model_selection import StratifiedGroupKFold
 MIN_PER_CLASS = 2
 
 
-def is_labelled(labels: np.ndarray) -> np.ndarray:
-    return labels >= 0 if labels.ndim == 1 else (labels >= 0).any(axis=1)
-
-
 def strata(labels: np.ndarray) -> np.ndarray:
     """The class, or for multi-label data the image's rarest finding, with one more stratum for none."""
     if labels.ndim == 1:

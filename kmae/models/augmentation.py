@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from kmae.fusion import fused
 from kmae.models.transformer import Tensor
 
 AugmentationName = Literal["auto", "xray", "fundus", "crop", "none"]
@@ -90,6 +91,7 @@ class Augmentation(keras.Layer):
         return {name: getattr(self, name) for name in names}
 
 
+@fused
 def resample(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Bilinear samples at (batch, height, width) coordinates; the edge continues outside the image."""
     _, height, width, channels = images.shape

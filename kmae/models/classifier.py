@@ -49,7 +49,10 @@ class Classifier(Task):
         self.build(self.input_shape)
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
-        logits = self.head(self.features(self.augment(images, training), training))
+        return self.probabilities(self.features(self.augment(images, training), training))
+
+    def probabilities(self, features: Tensor) -> Tensor:
+        logits = self.head(features)
         if self.multilabel:
             return ops.sigmoid(logits)
         return ops.softmax(ops.pad(logits, [(0, 0), (1, 0)]) if self.binary else logits)

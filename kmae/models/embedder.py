@@ -28,7 +28,9 @@ class Embedder(Task):
         self.build(self.input_shape)
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
-        features = self.features(self.augment(images, training), training)
+        return self.project(self.features(self.augment(images, training), training), training)
+
+    def project(self, features: Tensor, training: bool = False) -> Tensor:
         return ops.normalize(self.batch_norm(self.dropout(features, training=training), training=training))
 
     def compute_output_spec(self, images: Any, training: bool = False) -> keras.KerasTensor:

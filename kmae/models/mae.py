@@ -133,7 +133,10 @@ class MaskedAutoencoder(Task):
     def compute_loss(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
     ) -> Tensor:
-        return ops.average(y_pred, weights=sample_weight)
+        loss, embedding = ops.average(y_pred, weights=sample_weight), self.backbone.embedding
+        if self.backbone.class_token and not self.class_token:  # or Keras warns of a missing gradient
+            loss += 0 * ops.sum(embedding.class_token + embedding.class_position)
+        return loss
 
     def decode(self, patches: Tensor, visible: Tensor, masked: Tensor, with_visible: bool = False) -> Tensor:
         encoded = self.backbone.encode(self.backbone.scale(pick(patches, visible)), visible, self.class_token)

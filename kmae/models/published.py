@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -74,7 +75,7 @@ def published_vit(preset: str, image_shape: Sequence[int] | None, **overrides: A
 
     vit = ViT(image_shape, **arguments | overrides)
     vit.embedding.projection.set_weights([kernel.reshape(-1, vit.width), bias])
-    vit.embedding.positions.assign(_regridded(weights["pos_embed"][0, 1:], vit.grid))
+    vit.embedding.positions.assign(_regridded(weights["pos_embed"][0, 1:], vit.grid, preset))
     if vit.class_token:
         vit.embedding.class_token.assign(weights["cls_token"].ravel())
         vit.embedding.class_position.assign(weights["pos_embed"][0, 0])
@@ -98,7 +99,7 @@ def autoencoder_around(vit: ViT, preset: str, new_decoder: dict[str, Any], **kwa
     }
     autoencoder, weights = MaskedAutoencoder(vit, **published | kwargs), _weights(preset)
     decoder = autoencoder.decoder
-    decoder.positions.assign(_regridded(weights["decoder.decoder_pos_embed"][0, 1:], vit.grid))
+    decoder.positions.assign(_regridded(weights["decoder.decoder_pos_embed"][0, 1:], vit.grid, preset))
     decoder.mask_token.assign(weights["decoder.mask_token"].ravel())
     _load(decoder.widen, weights, "decoder.decoder_embed")
     for index, block in enumerate(decoder.blocks):
@@ -195,9 +196,12 @@ def _load_block(block: Block, weights: Weights, prefix: str) -> None:
         block.scales.assign(np.stack([weights[f"{prefix}.layer_scale{branch}.lambda1"] for branch in (1, 2)]))
 
 
-def _regridded(positions: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
-    """Bicubic interpolation of a square grid of positions, as timm does it."""
-    side = math.isqrt(len(positions))
+def _regridded(positions: np.ndarray, grid: tuple[int, int], preset: str) -> np.ndarray:
+    """Bicubic interpolation of a square grid of positions. timm antialiases as Pillow does; Transformers does not."""
+    side, size = math.isqrt(len(positions)), grid[::-1]
     planes = np.ascontiguousarray(positions.T).reshape(-1, side, side)
-    resized = [np.asarray(Image.fromarray(plane).resize(grid[::-1], Image.Resampling.BICUBIC)) for plane in planes]
+    if "model_type" in _config(preset):
+        resized = [cv2.resize(plane, size, interpolation=cv2.INTER_CUBIC) for plane in planes]
+    else:
+        resized = [np.asarray(Image.fromarray(plane).resize(size, Image.Resampling.BICUBIC)) for plane in planes]
     return np.reshape(resized, (len(planes), -1)).T

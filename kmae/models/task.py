@@ -64,10 +64,17 @@ class Task(keras.Model):
         optimizer = AdamW(self.default_learning_rate) if optimizer == "auto" else optimizer
         super().compile(optimizer=optimizer, loss=self.default_loss() if loss == "auto" else loss, **kwargs)
 
-    def fit(self, *args: Any, callbacks: Any = None, **kwargs: Any) -> keras.callbacks.History:
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        # Keras skips this for a model with a `compile` of its own, and would load no optimizer.
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        self.optimizer.build(self.trainable_variables)
+
+    def fit(self, x: Any = None, *args: Any, callbacks: Any = None, **kwargs: Any) -> keras.callbacks.History:
+        if hasattr(getattr(x, "batches", x), "start_at"):  # kmae's feeds shuffle themselves, and read ahead in order
+            kwargs.setdefault("shuffle", False)
         # A score that a callback adds to the logs is seen only by the callbacks after it.
         ordered = sorted(keras.tree.flatten(callbacks or []), key=lambda c: not getattr(c, "adds_to_logs", False))
-        return super().fit(*args, callbacks=[FitSchedule(), *ordered], **kwargs)
+        return super().fit(x, *args, callbacks=[FitSchedule(), *ordered], **kwargs)
 
     def get_config(self) -> dict[str, Any]:
         names = ("backbone", "augmentation", "name", "trainable", *self.config_names)

@@ -1,7 +1,9 @@
 """The pre-norm transformer block that encoders and decoders share."""
 
 import dataclasses
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -9,6 +11,7 @@ import numpy as np
 from keras import ops
 
 from kmae import hardware
+from kmae.fusion import fused
 
 Tensor = Any
 
@@ -30,8 +33,18 @@ def dense(layer: keras.Layer, name: str, inputs: int, units: int, use_bias: bool
     return child
 
 
-def layer_norm(layer: keras.Layer, name: str, width: int, epsilon: float) -> keras.layers.LayerNormalization:
-    child = keras.layers.LayerNormalization(epsilon=epsilon, name=name, dtype=layer.dtype_policy)
+@functools.cache
+def _normalizer(epsilon: float) -> Callable[..., Tensor]:
+    return fused(lambda x, gamma, beta: ops.layer_normalization(x, gamma, beta, epsilon=epsilon))
+
+
+class LayerNorm(keras.layers.LayerNormalization):
+    def call(self, inputs: Tensor) -> Tensor:
+        return ops.cast(_normalizer(self.epsilon)(inputs, self.gamma, self.beta), self.compute_dtype)
+
+
+def layer_norm(layer: keras.Layer, name: str, width: int, epsilon: float) -> LayerNorm:
+    child = LayerNorm(epsilon=epsilon, name=name, dtype=layer.dtype_policy)
     child.build((None, width))
     return child
 
@@ -60,7 +73,9 @@ def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """Scaled dot-product attention on (batch, tokens, heads, head width)."""
     queries, keys = query.shape[1], key.shape[1]
     if queries == 1 or not hardware.has_fused_attention(keras.backend.standardize_dtype(query.dtype)):
-        return ops.dot_product_attention(query, key, value, flash_attention=False)
+        query, key, value = (ops.swapaxes(x, 1, 2) for x in (query, key, value))
+        weights = _attention_weights(ops.einsum("bhqd,bhkd->bhqk", query, key), query.shape[-1] ** -0.5)
+        return ops.swapaxes(ops.matmul(weights, value), 1, 2)
     import jax
 
     # cuDNN trains on even lengths only, and Keras would fall back to the slow kernel without a word.
@@ -70,9 +85,21 @@ def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     return attended[:, :queries]
 
 
-def gelu(x: Tensor, exact: bool) -> Tensor:
+@fused
+def _attention_weights(products: Tensor, scale: Tensor) -> Tensor:
+    return ops.cast(ops.softmax(ops.cast(products, "float32") * scale), products.dtype)
+
+
+@fused
+def _exact_gelu(x: Tensor) -> Tensor:
     # Written with erf, because ONNX has no operator for the erfc that `ops.gelu` uses.
-    return x * (0.5 + 0.5 * ops.erf(x * math.sqrt(0.5))) if exact else ops.gelu(x, approximate=True)
+    precise = ops.cast(x, "float32")
+    return ops.cast(precise * (0.5 + 0.5 * ops.erf(precise * math.sqrt(0.5))), x.dtype)
+
+
+@fused
+def _tanh_gelu(x: Tensor) -> Tensor:
+    return ops.cast(ops.gelu(ops.cast(x, "float32"), approximate=True), x.dtype)
 
 
 class Block(keras.Layer):
@@ -109,7 +136,8 @@ class Block(keras.Layer):
             tokens = tokens[:, :outputs]
         attended = ops.reshape(attend(query, key, value), (-1, self.width))
         x = flat(tokens) + self._scaled(self.attention_output(attended), 0)
-        x = x + self._scaled(self.mlp_output(gelu(self.mlp_hidden(self.mlp_norm(x)), self.style.exact_gelu)), 1)
+        gelu = _exact_gelu if self.style.exact_gelu else _tanh_gelu
+        x = x + self._scaled(self.mlp_output(gelu(self.mlp_hidden(self.mlp_norm(x)))), 1)
         return ops.reshape(x, (-1, *tokens.shape[1:]))
 
     def _project(self, tokens: Tensor, start: int, stop: int) -> list[Tensor]:

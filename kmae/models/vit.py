@@ -186,11 +186,11 @@ class ViT(keras.Model):
     def _pixel_statistics(self) -> list[np.ndarray]:
         return [255 * np.resize(np.float32(values), self.patch_pixels) for values in (self.pixel_mean, self.pixel_std)]
 
-    def multiply_accumulates(self, attention: bool = True) -> int:
+    def multiply_accumulates(self, attention: bool = True, depth: int | None = None) -> int:
         """Of one image through every matrix product, counted as is customary: no token's work is skipped."""
         tokens = self.patch_count + self.class_token
         block = tokens * 12 * self.width**2 + attention * 2 * tokens**2 * self.width
-        return self.patch_count * self.patch_pixels * self.width + self.depth * block
+        return self.patch_count * self.patch_pixels * self.width + (depth or self.depth) * block
 
     def get_config(self) -> dict[str, Any]:
         names = ("image_shape", "patch_size", "width", "depth", "heads", "class_token", "patch_norm", "pixel_mean")

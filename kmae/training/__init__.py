@@ -2,8 +2,19 @@
 
 from kmae.training.best_epoch import BestEpoch
 from kmae.training.calibration import calibrate
+from kmae.training.evaluating import evaluate_run
 from kmae.training.options import TrainOptions
 from kmae.training.probe import LogisticProbe
 from kmae.training.run import run_experiment
+from kmae.training.study import Grid, run_study
 
-__all__ = ["BestEpoch", "LogisticProbe", "TrainOptions", "calibrate", "run_experiment"]
+__all__ = [
+    "BestEpoch",
+    "Grid",
+    "LogisticProbe",
+    "TrainOptions",
+    "calibrate",
+    "evaluate_run",
+    "run_experiment",
+    "run_study",
+]

@@ -69,8 +69,7 @@ class Journal(keras.callbacks.Callback):
             unit="step",
             leave=False,
             smoothing=0.02,
-            mininterval=0.3 if sys.stderr.isatty() else 60,
-            delay=0.001 if sys.stderr.isatty() else 60,
+            disable=None,  # a log file gets the line for each epoch only
         )
         self._ends = [time.perf_counter()]
 

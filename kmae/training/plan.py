@@ -55,8 +55,10 @@ def make_plan(options: TrainOptions) -> Plan:
         backbone = options.pretrained or published.imagenet_weights(backbone)
         _check_agrees(options, published.describe(backbone))
 
-    if experiment.from_imagenet and options.pretrain_epochs:
-        experiment = replace(experiment, pretraining="mae")
+    if options.pretrain_epochs and not experiment.pretraining:
+        raise InputError(
+            f"--experiment={options.experiment} does not pretrain. Drop --pretrain_epochs, or use mae_bce."
+        )
     if options.pretrain_epochs == 0 or (options.pretrained and not options.pretrain_epochs):
         experiment = replace(experiment, pretraining=None)
     if options.epochs == 0:

@@ -2,8 +2,6 @@
 
 import dataclasses
 import json
-import os
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -12,19 +10,16 @@ import keras
 import numpy as np
 
 from kmae import evaluation, hardware
-from kmae.data import ImageData, write_phantoms
-from kmae.data.image_data import open_dataset
+from kmae.data import ImageData
 from kmae.models import ViT, copy_model
-from kmae.training import run_folder, scoring, stages
+from kmae.training import run_folder, scoring, sources, stages
 from kmae.training.inference import outputs_and_labels
 from kmae.training.monitoring import Journal
-from kmae.training.options import OWN_BUILDER_FLAGS, TrainOptions
+from kmae.training.options import TrainOptions
 from kmae.training.plan import Plan, make_plan
 from kmae.training.run_folder import Run
-from tfrecords_builder import BuildOptions, Dataset, Identities, InputError
-from tfrecords_builder.command import as_flags
+from tfrecords_builder import BuildOptions, Identities, InputError
 
-SYNTHETIC = "These are synthetic chest phantoms, not real X-rays. The scores show only that the software works."
 _MOST_EMBEDDED = 2000
 
 
@@ -32,57 +27,13 @@ def run_experiment(options: TrainOptions, building: BuildOptions | None = None) 
     """Does what `python -m kmae.train` does. `building` applies where the data is an image folder."""
     began, plan, building = time.perf_counter(), make_plan(options), building or BuildOptions()
     with run_folder.new_folder(options.output, options.experiment) as folder:
-        run_folder.write_text(folder / run_folder.FLAGS, flag_file(options, building))
-        data = view_of(plan, main_dataset(plan, building, folder)).with_pool(pool_datasets(plan, folder))
+        run_folder.write_text(folder / run_folder.FLAGS, sources.flag_file(options, building))
+        data = sources.view_of(plan, sources.main_dataset(plan, building, folder))
+        data = data.with_pool(sources.pool_datasets(plan, folder))
         results = train(plan, data, folder, began=began)
         evaluation.write_run_report(folder, results)
     print(f"The run is in {folder}. Open {folder / 'report.html'}.")
     return Run(folder)
-
-
-def flag_file(options: TrainOptions, building: BuildOptions) -> str:
-    """Flags that repeat the run from any working directory, into a new folder."""
-    options = dataclasses.replace(
-        options,
-        data=options.data and _absolute(options.data),
-        pretrained=options.pretrained and _absolute(options.pretrained),
-        pretrain_data=tuple(map(_absolute, options.pretrain_data)),
-    )
-    building = dataclasses.replace(building, labels=tuple(map(_absolute, building.labels)))
-    changed = [flag for flag in as_flags(building, OWN_BUILDER_FLAGS) if flag not in as_flags(BuildOptions())]
-    return "\n".join([*as_flags(options, skip=["output"]), *changed, ""])
-
-
-def _absolute(path: str | os.PathLike[str]) -> str:
-    return str(Path(path).expanduser().resolve() if Path(path).expanduser().exists() else path)
-
-
-def main_dataset(plan: Plan, building: BuildOptions, folder: Path) -> Dataset:
-    building = dataclasses.replace(building, image_size=plan.image_size())
-    if plan.options.data is not None:
-        return open_dataset(plan.options.data, building, folder / "dataset")
-    print(f"No --data was given. {SYNTHETIC}")
-    with tempfile.TemporaryDirectory() as scratch:
-        return open_dataset(write_phantoms(Path(scratch) / "phantoms"), building, folder / "dataset")
-
-
-def pool_datasets(plan: Plan, folder: Path) -> list[Dataset]:
-    building = BuildOptions(image_size=plan.image_size(), format="unlabelled")
-    return [
-        open_dataset(path, building, folder / f"pool-{number}-{Path(path).resolve().name}")
-        for number, path in enumerate(plan.options.pretrain_data, 1)
-    ]
-
-
-def view_of(plan: Plan, dataset: Dataset) -> ImageData:
-    """The dataset at the size and channels of the run's model."""
-    channels = plan.parent.image_shape[2] if plan.parent else dataset.image_shape[2]
-    if channels < dataset.image_shape[2]:
-        raise InputError(
-            f"The backbone of {plan.options.pretrained} takes grey images, and those of {plan.options.data} are in "
-            "colour. Pretrain on colour images, or build the dataset with --channels=1."
-        )
-    return ImageData.of(dataset, plan.image_size(dataset.image_shape[0]), channels)
 
 
 def train(
@@ -107,7 +58,7 @@ def train(
     reconstructions = inherited.reconstructions if inherited else None
     if plan.experiment.pretraining:
         model = stages.pretrainer(plan, backbone, earlier)
-        reconstructions = stages.pretrain(plan, model, data, journal)
+        backbone, reconstructions = model.backbone, stages.pretrain(plan, model, data, journal)
         run_folder.save_model(copy_model(model, "auto"), folder / run_folder.PRETRAINED)
         del model
     del earlier
@@ -117,12 +68,12 @@ def train(
         experiment=options.experiment,
         recipe=options.recipe,
         backbone=Path(plan.backbone).name,
-        dataset=Path(options.data or "phantoms").resolve().name,
+        dataset=sources.name_of(options.data or "phantoms"),
         seed=options.seed,
         label_fraction=options.label_fraction,
         fold=fold,
         synthetic=options.data is None,
-        findings=[finding for dataset in data.store.datasets for finding in dataset.summary["findings"]],
+        findings=sources.findings_of(data),
         notes=list(data.notes),
         labels_used={split: data.class_counts(split) for split in ("train", "validation") if scored},
         pretraining_images=inherited.info.pretraining_images if inherited else pretraining_images,
@@ -130,7 +81,7 @@ def train(
         multiply_accumulates=backbone.multiply_accumulates(),
         best_epoch=None,
         decision_rule="",
-        settings=_settings(plan, backbone),
+        settings=_settings(plan, backbone, len(journal.rows)),
         hardware=hardware.describe(),
         seconds=0.0,
     )
@@ -143,7 +94,7 @@ def train(
     _record(plan, data, backbone, folder, scored)
     print("", evaluation.format_table(metrics), results.info.decision_rule, sep="\n")
     if options.data is None:
-        print(SYNTHETIC)
+        print(sources.SYNTHETIC)
     return results
 
 
@@ -226,12 +177,13 @@ def _classify(
     )
 
 
-def _settings(plan: Plan, backbone: ViT) -> dict[str, str]:
+def _settings(plan: Plan, backbone: ViT, pretrained_epochs: int) -> dict[str, str]:
     settings: dict[str, Any] = {"image_shape": backbone.image_shape, "patch_size": backbone.patch_size}
     settings["precision"] = backbone.dtype_policy.name
     for name, runs in (("pretrain", plan.experiment.pretraining), ("finetune", plan.experiment.finetuning)):
         stage = dataclasses.asdict(getattr(plan.recipe, name)) if runs else {}
         settings |= {f"{name} {setting}": value for setting, value in stage.items()}
+    settings["pretrain epochs"] = pretrained_epochs
     return {name: str(value) for name, value in settings.items()}
 
 

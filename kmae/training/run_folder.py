@@ -11,6 +11,7 @@ from typing import Any
 
 import keras
 
+from kmae.evaluation import LabelSpace
 from kmae.models import Classifier
 from tfrecords_builder import Identities, InputError, Preprocessing
 
@@ -43,6 +44,10 @@ class Run:
             raise InputError(f"{self.path} has format version {version}, newer than this kmae's. Upgrade kmae.")
         self.image_shape: tuple[int, int, int] = tuple(self.record["image_shape"])
         self.preprocessing = Preprocessing(**self.record["preprocessing"])
+
+    @property
+    def label_space(self) -> LabelSpace:
+        return LabelSpace(tuple(self.record["classes"]), self.record["kind"], self.record["positive_class"])
 
     def classifier(self) -> Classifier:
         if not self.record["classes"]:
@@ -79,11 +84,28 @@ def new_folder(output: str | None, prefix: str) -> Iterator[Path]:
     try:
         yield folder
     except BaseException:
-        if not any((folder / name).exists() for name in (HISTORY, PRETRAINED, MODEL)):
+        if not any(any(folder.rglob(name)) for name in (HISTORY, PRETRAINED, MODEL)):
             shutil.rmtree(folder, ignore_errors=True)
             if existed:
                 folder.mkdir(exist_ok=True)
         raise
+
+
+@contextlib.contextmanager
+def shared_folder(folder: Path, name: str, settings: str) -> Iterator[Path]:
+    """A new folder, or one that was begun with the same `settings`, which it keeps in the file `name`."""
+    if not (folder / name).is_file():
+        with new_folder(str(folder), ""):
+            write_text(folder / name, settings)
+            yield folder
+        return
+    before, now = set((folder / name).read_text(encoding="utf-8").splitlines()), set(settings.splitlines())
+    if before != now:
+        raise InputError(
+            f"{folder} was begun with other settings. Then: {' '.join(sorted(before - now)) or 'the defaults'}. "
+            f"Now: {' '.join(sorted(now - before)) or 'the defaults'}. Give the same flags, or another --output."
+        )
+    yield folder
 
 
 def _unused(path: Path) -> Path:

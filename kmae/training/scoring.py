@@ -27,7 +27,7 @@ def decision_rule(classifier: Classifier, space: LabelSpace) -> str:
     if classifier.binary:
         index = 1 if space.positive_index is None else space.positive_index
         return (
-            f"{space.classes[index]} is predicted where its probability exceeds {classifier.prevalence[index]:.3f}, "
+            f"The class {space.classes[index]} is predicted where its probability exceeds {classifier.prevalence[index]:.3f}, "
             "its prevalence in the training labels, which weighs both classes equally."
         )
     if classifier.ordered:

@@ -19,7 +19,7 @@ from kmae.training.plan import Plan
 from kmae.training.probe import LogisticProbe
 from kmae.training.recipes import Stage
 
-_FROZEN_STRENGTHS = (1.0, 0.1, 0.01, 0.001)
+FROZEN_STRENGTHS = (1.0, 0.1, 0.01, 0.001)
 
 
 class Snapshots(keras.callbacks.Callback):
@@ -40,13 +40,14 @@ class Snapshots(keras.callbacks.Callback):
 
 
 def pretrainer(plan: Plan, backbone: ViT, earlier: keras.Model | None) -> MaskedAutoencoder | ContrastivePairs:
-    """The model that pretrains `backbone`. It goes on with the decoder of `earlier` or of published weights."""
+    """The model that pretrains `backbone`, or else a copy of `earlier`, to go on with its decoder."""
     stage = plan.recipe.pretrain
     augmentation = Augmentation.from_preset(stage.augmentation, backbone.image_shape[2])
     kind = MaskedAutoencoder if plan.experiment.pretraining == "mae" else ContrastivePairs
     if isinstance(earlier, kind):
-        earlier.augmentation = augmentation
-        return earlier
+        model = kind.from_config(earlier.get_config() | {"augmentation": stage.augmentation})
+        model.set_weights(earlier.get_weights())
+        return model
     if kind is ContrastivePairs:
         return ContrastivePairs(backbone, augmentation=augmentation, token_drop=plan.recipe.finetune.token_drop)
     if plan.from_published and not plan.parent:
@@ -85,13 +86,13 @@ def finetune(plan: Plan, backbone: ViT, data: ImageData, journal: Journal) -> Be
     """Leaves `backbone` as it was at the best epoch."""
     stage, seed = plan.recipe.finetune, plan.options.seed
     if plan.experiment.finetuning is None:
-        frozen = LogisticProbe(data.train(shuffle=False), data.validation(), _FROZEN_STRENGTHS)
+        frozen = LogisticProbe(data.train(shuffle=False), data.validation(), FROZEN_STRENGTHS)
         frozen.set_model(backbone)
         frozen.on_epoch_end(-1)
         return frozen
     model = finetuner(plan, backbone, data)
     if isinstance(model, Embedder):
-        best: BestEpoch = LogisticProbe(_probe_feed(data, plan.recipe.probe_images, seed), data.validation())
+        best: BestEpoch = LogisticProbe(probe_feed(data, plan.recipe.probe_images, seed), data.validation())
     else:
         best = BestEpoch(data.validation())
     balanced = (plan.recipe.balanced or isinstance(model, Embedder)) and not data.label_space.multilabel
@@ -122,7 +123,7 @@ def optimizer(stage: Stage) -> AdamW:
     )
 
 
-def _probe_feed(data: ImageData, limit: int | None, seed: int) -> Feed:
+def probe_feed(data: ImageData, limit: int | None, seed: int) -> Feed:
     """The training images or, of a large set, the same number of each class: the probe weighs classes equally."""
     rows = data.labelled_rows("train")
     if limit is not None and len(rows) > limit:

@@ -1,0 +1,50 @@
+"""kmae as a contender: `model.fit` from a built dataset, with its real input pipeline and augmentation."""
+
+from typing import Any
+
+import kmae  # isort: skip  # starts Keras quietly
+
+import keras
+
+from experiments.benchmarks.cell import Cell
+from kmae import hardware
+from kmae.training import stages
+from kmae.training.inference import outputs_and_labels
+from kmae.training.plan import make_plan
+
+_EXPERIMENTS = {"mae": "mae", "contrastive": "contrastive", "triplet": "triplet"}
+
+
+class Turns(keras.callbacks.Callback):
+    """Makes each epoch after the first one turn."""
+
+    def __init__(self, cell: Cell) -> None:
+        super().__init__()
+        self.turns = cell.turns()
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self.model.stop_training = next(self.turns, True) is not None
+
+
+def main(cell: Cell) -> None:
+    hardware.cache_compilations()
+    settings: dict[str, Any] = {"recipe": cell.contender, "backbone": cell.backbone, "paper": "thesis"}
+    plan = make_plan(kmae.TrainOptions(_EXPERIMENTS.get(cell.task, "mae_bce"), cell.dataset, **settings))  # type: ignore[arg-type]
+    data = kmae.load_dataset(cell.dataset)
+    backbone = kmae.ViT.from_preset(cell.backbone, data.image_shape, precision=cell.precision, **plan.recipe.vit)
+    feed = data.train(cell.batch_size, balanced=True, min_steps=cell.steps)
+    if cell.task in ("mae", "contrastive"):
+        model = stages.pretrainer(plan, backbone, None)
+        model.compile(stages.optimizer(plan.recipe.pretrain))
+    else:
+        model = stages.finetuner(plan, backbone, data)
+    if cell.task == "predict":
+        outputs_and_labels(model, feed)
+        for _ in cell.turns():
+            outputs_and_labels(model, feed)
+    else:
+        model.fit(feed, epochs=10_000, callbacks=[Turns(cell)], shuffle=False, verbose=0)
+
+
+if __name__ == "__main__":
+    main(Cell.from_arguments())

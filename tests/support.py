@@ -1,0 +1,44 @@
+"""Small models and gradients for the tests, on either backend."""
+
+import kmae  # isort: skip  # starts Keras quietly
+
+import keras
+import numpy as np
+import pytest
+
+ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
+needs_tensorflow = pytest.mark.skipif(not ON_TENSORFLOW, reason="needs the TensorFlow backend")
+
+
+def tiny_vit(channels=1, size=16, **overrides):
+    settings = {"patch_size": 4, "width": 16, "depth": 2, "heads": 2, "precision": "float32"}
+    return kmae.ViT((size, size, channels), **settings | overrides)
+
+
+def pixels(count=8, channels=1, size=16, seed=0):
+    return np.random.default_rng(seed).integers(256, size=(count, size, size, channels), dtype=np.uint8)
+
+
+def dark_and_bright(count=64, classes=2, seed=0):
+    labels = np.arange(count) % classes
+    return (pixels(count, seed=seed) // 4 + labels[:, None, None, None] * (190 // (classes - 1))).astype(
+        "uint8"
+    ), labels
+
+
+def numpy(tensor):
+    return keras.ops.convert_to_numpy(tensor)
+
+
+def value_and_gradient(function, x):
+    if ON_TENSORFLOW:
+        import tensorflow as tf
+
+        x = tf.constant(x)
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            value = function(x)
+        return value.numpy(), tf.convert_to_tensor(tape.gradient(value, x)).numpy()
+    import jax
+
+    return tuple(map(np.asarray, jax.value_and_grad(function)(jax.numpy.asarray(x))))

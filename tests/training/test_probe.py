@@ -1,0 +1,86 @@
+import keras
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score, log_loss
+
+import kmae
+from kmae.evaluation import LabelSpace
+from tests.support import dark_and_bright, numpy, tiny_vit
+
+
+def clusters(labels, seed):
+    return (np.eye(4)[labels] + np.random.default_rng(seed).normal(0, 0.6, (len(labels), 4))).astype("float32"), labels
+
+
+def identity():
+    return keras.Sequential([keras.Input((4,)), keras.layers.Dense(4, kernel_initializer="identity")])
+
+
+@pytest.mark.parametrize(("trained", "classes"), [((0, 1), 2), ((0, 1, 2), 3), ((0, 2), 3), ((0, 1, 3), 4)])
+def test_on_any_keras_model_it_equals_scikit_learn(trained, classes):
+    train, validation = clusters(np.resize([0, *trained], 70), 0), clusters(np.arange(50) % classes, 1)
+    probe, logs = kmae.LogisticProbe(train, validation), {}
+    probe.set_model(identity())
+    probe.on_epoch_end(0, logs)
+    expected = LogisticRegression(class_weight="balanced").fit(*train)
+    assert logs["val_balanced_accuracy"] == pytest.approx(
+        balanced_accuracy_score(validation[1], expected.predict(validation[0]))
+    )
+    found = numpy(probe.best_classifier()(validation[0]))
+    assert found.shape == (50, classes)
+    np.testing.assert_allclose(found[:, trained], expected.predict_proba(validation[0]), atol=1e-4)
+
+
+def test_the_best_epoch_becomes_the_classifier_though_later_ones_are_ruined(tmp_path):
+    keras.utils.set_random_seed(0)
+    embedder, (images, labels) = kmae.Embedder(tiny_vit(depth=1)), dark_and_bright(classes=3)
+    probe, seen = kmae.LogisticProbe((images, labels), dark_and_bright(30, 3, seed=1)), []
+
+    def ruin(epoch, logs):
+        seen.append(logs["val_balanced_accuracy"])
+        embedder.batch_norm.set_weights([0 * weight for weight in embedder.batch_norm.get_weights()])
+
+    embedder.compile(keras.optimizers.SGD(0.0))
+    # Listed first on purpose: it must still see the probe's scores.
+    embedder.fit(
+        images, labels, epochs=2, callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=ruin), probe], verbose=0
+    )
+    assert seen[0] > 0.9 > 0.5 > seen[1]
+    assert probe.best_epoch == 1
+    probe.best_classifier().save(tmp_path / "model.keras")
+    images, labels = dark_and_bright(30, 3, seed=1)
+    predicted = keras.saving.load_model(tmp_path / "model.keras").predict(images, verbose=0).argmax(axis=1)
+    assert balanced_accuracy_score(labels, predicted) == pytest.approx(seen[0])
+
+
+def test_grades_are_judged_by_quadratic_kappa():
+    space, labels = LabelSpace(("0", "1", "2"), "grades", None), np.array([0, 0, 1, 1, 2, 2])
+    best = kmae.BestEpoch(None, space)
+    near_misses, far_miss = np.eye(3)[[0, 1, 1, 1, 1, 2]], np.eye(3)[[2, 0, 1, 1, 2, 2]]
+    assert [best.keep_if_best(n, labels, p, {}) for n, p in enumerate([far_miss, near_misses, far_miss])] == [
+        True,
+        True,
+        False,
+    ]
+
+
+def test_calibration_undoes_balancing_and_overconfidence_but_keeps_decisions():
+    rng = np.random.default_rng(0)
+    labels = (rng.random(4000) < 0.1).astype(int)
+    inputs = np.c_[rng.normal(2 * labels - 1), np.zeros((4000, 3))].astype("float32")
+    classifier = kmae.Classifier(identity(), 2, augmentation=None)
+    classifier.head.set_weights([np.array([[10.0], [0], [0], [0]]), np.zeros(1)])  # the truth under equal classes is 2
+    before = numpy(classifier(inputs))
+    kmae.calibrate(classifier, (inputs, labels), [0.9, 0.1])
+    after, truth = numpy(classifier(inputs)), expit(2 * inputs[:, 0] + np.log(1 / 9))
+    assert np.abs(after[:, 1] - truth).max() < 0.05
+    assert after[:, 1].mean() == pytest.approx(labels.mean(), abs=0.01)
+    assert log_loss(labels, after) < log_loss(labels, before) / 2
+    np.testing.assert_array_equal(classifier.decide(after), before.argmax(axis=1))
+
+
+def test_a_probe_that_never_ran_says_so():
+    with pytest.raises(kmae.InputError, match="No epoch"):
+        kmae.LogisticProbe(None, None).best_classifier()

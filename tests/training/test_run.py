@@ -1,0 +1,181 @@
+import dataclasses
+import importlib.util
+import json
+import shutil
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics as sklearn_metrics
+
+import kmae
+from kmae import evaluation
+from kmae.data.store import ImageStore
+from kmae.training import stages
+from kmae.training.plan import make_plan
+from tests.support import ON_TENSORFLOW
+from tfrecords_builder import BuildOptions, build
+
+
+@pytest.fixture
+def run(options, tmp_path, monkeypatch):
+    monkeypatch.setattr(evaluation, "write_run_report", lambda *_: None)
+    return lambda building=None, **changes: kmae.run_experiment(
+        dataclasses.replace(options, **{"output": str(tmp_path / "run")} | changes), building
+    )
+
+
+def test_the_saved_model_gives_the_written_predictions_and_scores(triplet_run, phantom_folder):
+    table = pd.read_csv(triplet_run.path / "predictions.csv")
+    assert list(table) == ["path", "prediction", "probability_normal", "probability_opacity"]
+    images = np.stack([triplet_run.preprocessing.load(phantom_folder / path) for path in table["path"]])
+    probabilities = keras.saving.load_model(triplet_run.path / "model.keras").predict(images, verbose=0)
+    np.testing.assert_allclose(probabilities, table.iloc[:, 2:], atol=1e-4)
+
+    metrics = json.loads((triplet_run.path / "metrics.json").read_text())
+    truth, called = table["path"].str.startswith("opacity"), table["prediction"] == "opacity"
+    assert metrics["positive_class"] == "opacity"
+    assert metrics["test"]["recall"]["value"] == pytest.approx(sklearn_metrics.recall_score(truth, called))
+    assert metrics["test"]["auc"]["value"] == pytest.approx(sklearn_metrics.roc_auc_score(truth, probabilities[:, 1]))
+
+    history = pd.read_csv(triplet_run.path / "history.csv")
+    assert history[["stage", "epoch"]].to_numpy().tolist() == [[s, e] for s in ("pretrain", "finetune") for e in (1, 2)]
+    assert history["val_loss"][:2].notna().all()
+    assert (history["images_per_second"] > 0).all()
+    assert metrics["validation"]["balanced_accuracy"]["value"] == pytest.approx(history["val_balanced_accuracy"].max())
+    assert "<html" in (triplet_run.path / "report.html").read_text()
+    assert b"val_balanced_accuracy" in next((triplet_run.path / "tensorboard/finetune").iterdir()).read_bytes()
+
+
+def test_the_same_seed_repeats_a_run_and_no_held_out_image_is_fitted(triplet_run, run, phantom_dataset, monkeypatch):
+    decode, fit, while_fitting, fitted = ImageStore._decode, stages._fit, [], []
+
+    def spy(name, model, feed, *arguments):
+        fitted.extend(stages.batches_behind(feed).rows)
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                ImageStore, "_decode", lambda store, rows: (while_fitting.extend(rows), decode(store, rows))[1]
+            )
+            fit(name, model, feed, *arguments)
+
+    monkeypatch.setattr(stages, "_fit", spy)
+    again = run(pretrain_epochs=2)
+    splits = phantom_dataset.index["split"]
+    assert set(splits[fitted]) == {"train"}
+    assert set(splits[while_fitting]) == {"train", "validation"}
+    assert (again.path / "predictions.csv").read_text() == (triplet_run.path / "predictions.csv").read_text()
+
+
+def test_a_pretrained_run_replaces_pretraining_and_its_images_leave_the_scores(
+    triplet_run, run, phantom_folder, tmp_path
+):
+    resplit = build(BuildOptions(phantom_folder, tmp_path / "resplit", image_size=32, seed=1))
+    later = run(
+        experiment="mae_bce", pretrained=str(triplet_run.path), data=str(resplit.path), epochs=1, learning_rate=0
+    )
+    results = evaluation.read_results(later.path)
+    manifest = pd.read_csv(phantom_folder.with_name("dataset") / "manifest.csv")
+    assert not set(results.test.images["path"]) & set(manifest["path"][manifest["split"] == "train"])
+    assert any("pretrained run trained on" in note for note in results.info.notes)
+    for ours, theirs in zip(
+        later.classifier().backbone.get_weights(), triplet_run.starting_point().backbone.get_weights(), strict=True
+    ):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_unlabelled_images_can_be_pretrained_on_and_further(triplet_run, run, phantom_folder):
+    more = run(
+        experiment="mae",
+        data=str(phantom_folder / "unlabelled"),
+        pretrained=str(triplet_run.path),
+        pretrain_epochs=1,
+        pretrain_learning_rate=0,
+    )
+    assert pd.read_csv(more.path / "history.csv")["stage"].tolist() == ["pretrain"]
+    np.testing.assert_array_equal(*(r.starting_point().decoder.to_pixels.get_weights()[0] for r in (more, triplet_run)))
+    with pytest.raises(kmae.InputError, match="only pretrained"):
+        more.classifier()
+
+
+def test_the_fundus_method_runs_under_its_paper_recipe(run):
+    finished = run(experiment="contrastive", recipe="paper", pretrain_epochs=1, epochs=1)
+    first = pd.read_csv(finished.path / "history.csv").iloc[0]
+    assert first["loss"] == pytest.approx(first["reconstruction_loss"] + first["contrastive_loss"], rel=1e-4)
+    assert evaluation.read_results(finished.path).info.settings["pretrain weight_decay"] == "0.99"
+
+
+def test_multilabel_tables_train_and_are_scored_without_their_uncertain_labels(run, phantom_folder, tmp_path):
+    paths = sorted(path.relative_to(phantom_folder).as_posix() for path in phantom_folder.glob("[no]*/*.png"))
+    opacity = [-1 if number % 7 == 0 else int(path[0] == "o") for number, path in enumerate(paths)]
+    pd.DataFrame({"file": paths, "opacity": opacity, "odd": np.arange(150) % 2}).to_csv(tmp_path / "t.csv", index=False)
+    building = BuildOptions(labels=tmp_path / "t.csv", label_column=("opacity", "odd"))
+    with pytest.raises(kmae.InputError, match="several findings"):
+        run(building, data=str(phantom_folder))
+    finished = run(building, experiment="bce", data=str(phantom_folder))
+    test = evaluation.read_results(finished.path).test
+    assert (test.labels == -1).any()
+    aucs = [
+        sklearn_metrics.roc_auc_score(y[y >= 0], p[y >= 0])
+        for y, p in zip(test.labels.T, test.probabilities.T, strict=True)
+    ]
+    assert json.loads((finished.path / "metrics.json").read_text())["test"]["auc"]["value"] == pytest.approx(
+        np.mean(aucs)
+    )
+
+
+@pytest.mark.skipif(not (ON_TENSORFLOW and importlib.util.find_spec("tensorflow_addons")), reason="needs Addons")
+def test_addons_own_function_trains_to_the_same_losses(triplet_run, run):
+    theirs = pd.read_csv(run(pretrain_epochs=2, triplet_loss="addons").path / "history.csv")["loss"]
+    np.testing.assert_allclose(theirs, pd.read_csv(triplet_run.path / "history.csv")["loss"], atol=1e-3)
+
+
+def test_a_run_is_never_overwritten(triplet_run, run):
+    before = {path: path.stat().st_mtime_ns for path in triplet_run.path.rglob("*")}
+    with pytest.raises(kmae.InputError, match="never overwrites"):
+        run(output=str(triplet_run.path))
+    assert {path: path.stat().st_mtime_ns for path in triplet_run.path.rglob("*")} == before
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"experiment": "siamese"}, "siamese is unknown. Choose from mae, bce"),
+        ({"data": "nowhere"}, "nowhere"),
+        ({"image_size": 30}, "8 px do not divide an image of 30 px"),
+        ({"patch_size": 5}, "5 px do not divide"),
+        ({"label_fraction": 10}, "0.1 is 10%"),
+        ({"batch_size": 0}, "--batch_size=0"),
+        ({"experiment": "imagenet"}, "vit_micro has no ImageNet weights"),
+        ({"experiment": "bce", "pretrain_epochs": 3}, "does not pretrain"),
+        ({"pretrained": "nowhere"}, "nowhere is no folder and no preset"),
+        ({"experiment": "bce", "learning_rate": 1e30}, "loss became nan in finetune epoch 1"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_nothing(run, tmp_path, changes, message):
+    with pytest.raises(kmae.InputError, match=message):
+        run(**changes)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_backbone_that_does_not_fit_is_refused(triplet_run, run, phantom_folder):
+    for changes, message in [({"backbone": "vit_small"}, "whose backbone is vit_micro"), ({"image_size": 64}, "is 32")]:
+        with pytest.raises(kmae.InputError, match=message):
+            run(pretrained=str(triplet_run.path), **changes)
+    with pytest.raises(kmae.InputError, match="takes grey images"):
+        run(BuildOptions(channels=3), data=str(phantom_folder), pretrained=str(triplet_run.path))
+
+
+def test_a_damaged_record_is_named_from_inside_the_pipeline(run, phantom_dataset, tmp_path):
+    shard = next(shutil.copytree(phantom_dataset.path, tmp_path / "damaged").glob("*-train.tfrecord*"))
+    shard.write_bytes(shard.read_bytes()[:-60] + bytes(60))
+    with pytest.raises(kmae.InputError, match=f"{shard.name} is damaged"):
+        run(experiment="mae", data=str(shard.parent))
+
+
+def test_the_default_backbone_is_vit_small_and_small_images_are_not_enlarged():
+    plan = make_plan(kmae.TrainOptions(data="xrays"))
+    assert (plan.backbone, [plan.image_size(stored) for stored in (512, 320, 224, 100, 28)]) == (
+        "vit_small",
+        [320, 320, 224, 100, 320],
+    )
