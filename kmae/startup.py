@@ -38,12 +38,12 @@ def start_keras() -> None:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with without_noise():
         if importlib.util.find_spec("tensorflow"):
-            import tensorflow  # noqa: F401  # on JAX too Keras imports it, in the middle of a run
+            import tensorflow as tf  # on JAX too, or Keras would import it in the middle of a run
+
+            tf.config.list_physical_devices()
         else:
             os.environ.setdefault("KERAS_BACKEND", "jax")
-        import keras
-
-        keras.distribution.list_devices()
+        import keras  # noqa: F401
 
 
 start_keras()

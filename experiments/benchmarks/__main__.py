@@ -5,7 +5,7 @@ python -m experiments.benchmarks --suites=training --tasks=mae
 
 import dataclasses
 
-from experiments.benchmarks import building, training
+from experiments.benchmarks import building, reading, training
 from tfrecords_builder import InputError
 from tfrecords_builder.command import define_flags, from_flags, option, run_command
 
@@ -17,7 +17,7 @@ class Suites:
 
 def main() -> None:
     options = from_flags(training.TrainingOptions)
-    suites = {"training": lambda: training.main(options), "building": building.main}
+    suites = {"training": lambda: training.main(options), "reading": lambda: reading.main(options), "building": building.main}
     for name in from_flags(Suites).suites:
         if name not in suites:
             raise InputError(f"--suites={name} is unknown. Choose from {', '.join(suites)}.")

@@ -1,5 +1,6 @@
 """kmae as a contender: `model.fit` from a built dataset, with its real input pipeline and augmentation."""
 
+import collections
 from typing import Any
 
 import kmae  # isort: skip  # starts Keras quietly
@@ -8,6 +9,7 @@ import keras
 
 from experiments.benchmarks.cell import Cell
 from kmae import hardware
+from kmae.data import store
 from kmae.training import stages
 from kmae.training.inference import outputs_and_labels
 from kmae.training.plan import make_plan
@@ -26,7 +28,16 @@ class Turns(keras.callbacks.Callback):
         self.model.stop_training = next(self.turns, True) is not None
 
 
-def main(cell: Cell) -> None:
+def read(cell: Cell) -> None:
+    if cell.contender != "in memory":
+        store.CACHE_LIMIT = 0
+    feed = kmae.load_dataset(cell.dataset).train(cell.batch_size)
+    collections.deque(feed, maxlen=0)
+    for _ in cell.turns():
+        collections.deque(feed, maxlen=0)
+
+
+def train(cell: Cell) -> None:
     hardware.cache_compilations()
     settings: dict[str, Any] = {"recipe": cell.contender, "backbone": cell.backbone, "paper": "thesis"}
     plan = make_plan(kmae.TrainOptions(_EXPERIMENTS.get(cell.task, "mae_bce"), cell.dataset, **settings))  # type: ignore[arg-type]
@@ -47,4 +58,5 @@ def main(cell: Cell) -> None:
 
 
 if __name__ == "__main__":
-    main(Cell.from_arguments())
+    cell = Cell.from_arguments()
+    (read if cell.task == "read" else train)(cell)

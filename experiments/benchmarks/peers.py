@@ -4,6 +4,8 @@
 timm's blocks under `torch.compile`, with bfloat16 where the hardware has it, fused AdamW, and CUDA graphs on a GPU.
 """
 
+import collections
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -126,7 +128,18 @@ def semi_hard_loss(embeddings: Tensor, labels: Tensor) -> Tensor:
     return ((1 + distance - mined).relu() * pairs).sum() / pairs.sum()
 
 
-def main(cell: Cell) -> None:
+def read(cell: Cell) -> None:
+    import torchvision
+
+    files = torchvision.datasets.ImageFolder(cell.dataset, loader=torchvision.io.decode_image)
+    workers = torch.get_num_threads()
+    loader = torch.utils.data.DataLoader(files, cell.batch_size, True, num_workers=workers, persistent_workers=True)
+    collections.deque(loader, maxlen=0)
+    for _ in cell.turns():
+        collections.deque(loader, maxlen=0)
+
+
+def train(cell: Cell) -> None:
     fastest, training = cell.contender == "timm", cell.task != "predict"
     has_bfloat16 = torch.cuda.is_bf16_supported(False) if DEVICE == "cuda" else torch.cpu._is_avx512_bf16_supported()
     peer = Peer(cell).to(DEVICE).train(training)
@@ -155,4 +168,5 @@ def main(cell: Cell) -> None:
 
 
 if __name__ == "__main__":
-    main(Cell.from_arguments())
+    cell = Cell.from_arguments()
+    (read if cell.task == "read" else train)(cell)

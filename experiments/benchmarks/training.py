@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from experiments.benchmarks.cell import Cell, Process
+from experiments.benchmarks.cell import Cell
+from experiments.benchmarks.race import race
 from tfrecords_builder import BuildOptions, build
 from tfrecords_builder.command import option
 
@@ -59,33 +60,6 @@ def main(options: TrainingOptions) -> None:
         # A GPU machine has the cores and the memory to warm up every task at once.
         for tasks in [options.tasks] if on_gpu else [(task,) for task in options.tasks]:
             cells = [Cell(name, task, *shared, str(dataset.path)) for task in tasks for name in options.contenders]
-            table = race(cells, options.rounds, options.peer_python or sys.executable)
+            table = race([(_MODULES[cell.contender], cell) for cell in cells], options.rounds, options.peer_python)
             print(f"\n{options.backbone}, {options.image_size} px, {options.channels} channel(s), batch {batch_size}")
-            print(table.to_string(index=False, float_format="{:,.2f}".format), flush=True)
-
-
-def race(cells: list[Cell], rounds: int, peer_python: str) -> pd.DataFrame:
-    """Images a second as the median and range of the rounds, and the ratios of medians."""
-    modules = [_MODULES[cell.contender] for cell in cells]
-    processes = [
-        Process(peer_python if m == "peers" else sys.executable, m, c) for m, c in zip(modules, cells, strict=True)
-    ]
-    try:
-        ready = {process: figures for process in processes if (figures := process.listen())}
-        turns = [{process: process.take_turn() for process in ready} for _ in range(rounds)]
-    finally:
-        for process in processes:
-            process.close()
-    rows = []
-    for process in processes:
-        row: dict[str, object] = {"task": process.cell.task, "contender": process.cell.contender}
-        if figures := [found for turn in turns if (found := turn.get(process))]:
-            rates = [turn["rate"] for turn in figures]
-            row |= {"images/s": statistics.median(rates), "slowest": min(rates), "fastest": max(rates)}
-            row |= {"warm-up s": ready[process]["warm_up"], "host GB": figures[-1]["gigabytes"]}
-        rows.append(row)
-    table = pd.DataFrame(rows)
-    for peer in {"thesis", "timm"} & set(table["contender"]):
-        theirs = table[table["contender"] == peer].set_index("task")["images/s"]
-        table[f"x {peer}"] = table["images/s"] / table["task"].map(theirs)
-    return table
+            print(table, flush=True)
