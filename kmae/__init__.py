@@ -5,6 +5,11 @@ from kmae import startup  # noqa: F401  # must come before anything imports Kera
 # isort: split
 from kmae import losses
 from kmae.data import ImageData, load_dataset, write_phantoms
+from kmae.deployment.explaining import explain_image
+from kmae.deployment.exporting import export_run
+from kmae.deployment.predicting import Predictor, predict_files
+from kmae.deployment.pruning import PruneOptions, prune_run
+from kmae.deployment.saving import save_run
 from kmae.models import Augmentation, Classifier, ContrastivePairs, Embedder, MaskedAutoencoder, ViT
 from kmae.optimizer import AdamW
 from kmae.training import (
@@ -31,13 +36,20 @@ __all__ = [
     "InputError",
     "LogisticProbe",
     "MaskedAutoencoder",
+    "Predictor",
+    "PruneOptions",
     "TrainOptions",
     "ViT",
     "calibrate",
     "evaluate_run",
+    "explain_image",
+    "export_run",
     "load_dataset",
     "losses",
+    "predict_files",
+    "prune_run",
     "run_experiment",
     "run_study",
+    "save_run",
     "write_phantoms",
 ]

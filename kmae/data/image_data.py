@@ -11,6 +11,7 @@ import numpy as np
 
 from kmae.data import sampling
 from kmae.data.batches import Batches, Feed
+from kmae.data.preview import preview_html
 from kmae.data.store import ImageStore
 from kmae.evaluation import LabelSpace
 from tfrecords_builder import BuildOptions, Dataset, Identities, InputError, build, is_dataset
@@ -61,6 +62,9 @@ class ImageData:
     def __repr__(self) -> str:
         counts = ", ".join(f"{len(self.labelled_rows(split)):,} {split}" for split in ("train", "validation", "test"))
         return f"<ImageData {self.image_shape}: {len(self.rows('train')):,} for pretraining; labelled: {counts}>"
+
+    def _repr_html_(self) -> str:
+        return preview_html(self)
 
     def rows(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.splits == split)

@@ -6,6 +6,7 @@ import keras
 
 from kmae.hardware import Precision
 from kmae.models.augmentation import Augmentation
+from kmae.models.own_augmentation import augmenting_with
 from kmae.models.transformer import Tensor
 from kmae.models.vit import ViT, random_order
 from kmae.optimizer import AdamW, FitSchedule
@@ -17,7 +18,8 @@ class Task(keras.Model):
     """A backbone and what trains it. `compile()` needs no arguments.
 
     Args:
-        augmentation: A preset's name, None, or any Keras layer that takes pixels from 0 to 255.
+        augmentation: A preset's name, None, or any Keras layer that takes pixels from 0 to 255. Such a layer runs
+            before the compiled step, and is not saved with the model.
         token_drop: The share of the patches that the backbone does not see while it learns from labels.
     """
 
@@ -35,7 +37,9 @@ class Task(keras.Model):
         self.backbone, self.token_drop = backbone, token_drop
         if isinstance(augmentation, str):
             augmentation = Augmentation.from_preset(augmentation, backbone.input_shape[-1])
-        self.augmentation = augmentation
+        is_users = not isinstance(augmentation, Augmentation | None)
+        self.augmentation = None if is_users else augmentation
+        self._with_users_augmentation = augmenting_with(augmentation) if is_users else None
         self.seed = keras.random.SeedGenerator()
 
     @property
@@ -68,6 +72,12 @@ class Task(keras.Model):
         # Keras skips this for a model with a `compile` of its own, and would load no optimizer.
         self.compile(**keras.saving.deserialize_keras_object(config))
         self.optimizer.build(self.trainable_variables)
+
+    def make_train_function(self, force: bool = False) -> None:
+        is_new = force or self.train_function is None  # type: ignore[has-type]
+        super().make_train_function(force)
+        if is_new and self._with_users_augmentation:
+            self.train_function = self._with_users_augmentation(self.train_function, self)  # type: ignore[has-type]
 
     def fit(self, x: Any = None, *args: Any, callbacks: Any = None, **kwargs: Any) -> keras.callbacks.History:
         if hasattr(getattr(x, "batches", x), "start_at"):  # kmae's feeds shuffle themselves, and read ahead in order

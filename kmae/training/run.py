@@ -11,13 +11,14 @@ import numpy as np
 
 from kmae import evaluation, hardware
 from kmae.data import ImageData
-from kmae.models import ViT, copy_model
+from kmae.models import Classifier, ViT, copy_model
 from kmae.training import run_folder, scoring, sources, stages
 from kmae.training.inference import outputs_and_labels
 from kmae.training.monitoring import Journal
 from kmae.training.options import TrainOptions
 from kmae.training.plan import Plan, make_plan
 from kmae.training.run_folder import Run
+from kmae.training.training_sample import keep_training_sample
 from tfrecords_builder import BuildOptions, Identities, InputError
 
 _MOST_EMBEDDED = 2000
@@ -147,29 +148,45 @@ def _classify(
     plan: Plan, backbone: ViT, data: ImageData, journal: Journal, results: evaluation.RunResults
 ) -> evaluation.RunResults:
     """Fine-tunes, saves the best epoch's classifier, and only then scores the test split."""
+    before = _embed(backbone, data) if plan.experiment.finetuning else None
+    best = stages.finetune(plan, backbone, data, journal)
+    classifier = stages.final_classifier(plan, best, data)
+    info = dataclasses.replace(results.info, best_epoch=best.best_epoch or None)
+    results = dataclasses.replace(results, info=info, history=journal.history)
+    return save_and_score(classifier, backbone, data, journal.folder, results, before)
+
+
+def _embed(backbone: ViT, data: ImageData) -> np.ndarray:
+    rows = data.labelled_rows("test" if len(data.labelled_rows("test")) else "validation")
+    # Records are stored shuffled, so the first ones are a fair sample.
+    return outputs_and_labels(backbone, data.in_order(rows[:_MOST_EMBEDDED]))[0]
+
+
+def save_and_score(
+    classifier: Classifier,
+    backbone: ViT,
+    data: ImageData,
+    folder: Path,
+    results: evaluation.RunResults,
+    before: np.ndarray | None = None,
+) -> evaluation.RunResults:
+    """`backbone` has the classifier's weights, and `before` is what it gave before fine-tuning."""
+    run_folder.save_model(classifier, folder / run_folder.MODEL)
+    keep_training_sample(backbone, data, folder)
     space = data.label_space
     rows = {split: found for split in ("validation", "test") if len(found := data.labelled_rows(split))}
     final = list(rows)[-1]
-    # Records are stored shuffled, so the first ones are a fair sample.
-    embedded = data.in_order(rows[final][:_MOST_EMBEDDED])
-    before = outputs_and_labels(backbone, embedded)[0] if plan.experiment.finetuning else None
-    best = stages.finetune(plan, backbone, data, journal)
-    classifier = stages.final_classifier(plan, best, data)
-    run_folder.save_model(classifier, journal.folder / run_folder.MODEL)
-
     predictions = {split: scoring.predict_rows(classifier, data, rows[split], space) for split in rows}
-    after, _ = outputs_and_labels(backbone, embedded)
+    after = _embed(backbone, data)
     info = dataclasses.replace(
         results.info,
         parameters=sum(int(np.prod(weight.shape)) for weight in classifier.trainable_weights),
         multiply_accumulates=results.info.multiply_accumulates + int(np.prod(classifier.head.kernel.shape)),
-        best_epoch=best.best_epoch or None,
         decision_rule=scoring.decision_rule(classifier, space),
     )
     return dataclasses.replace(
         results,
         info=info,
-        history=journal.history,
         validation=predictions["validation"],
         test=predictions.get("test"),
         embeddings=evaluation.Embeddings(np.arange(len(after)), before, after),
@@ -190,11 +207,16 @@ def _settings(plan: Plan, backbone: ViT, pretrained_epochs: int) -> dict[str, st
 def _record(plan: Plan, data: ImageData, backbone: ViT, folder: Path, scored: bool) -> None:
     trained = data.rows("train") if plan.experiment.pretraining else data.labelled_rows("train")
     ancestors = [plan.parent.trained_on()] if plan.parent else []
-    Identities.join([data.identities(trained), *ancestors]).save(folder / run_folder.TRAINED_ON)
+    record_run(folder, plan.backbone, backbone, data, [data.identities(trained), *ancestors], scored)
+
+
+def record_run(folder: Path, name: str, backbone: ViT, data: ImageData, seen: list[Identities], scored: bool) -> None:
+    """Finishes the run. `name` is the backbone's size or published weights, and `seen` is what it trained on."""
+    Identities.join(seen).save(folder / run_folder.TRAINED_ON)
     data.identities(data.labelled_rows("validation")).save(folder / run_folder.VALIDATED_ON)
     record = {
         "format_version": run_folder.FORMAT_VERSION,
-        "backbone": plan.backbone,
+        "backbone": name,
         "image_shape": backbone.image_shape,
         "patch_size": backbone.patch_size,
         "preprocessing": dataclasses.asdict(data.dataset.preprocessing),

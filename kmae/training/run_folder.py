@@ -1,6 +1,7 @@
 """A run on disk. docs/training.md describes its files."""
 
 import contextlib
+import html
 import json
 import os
 import shutil
@@ -11,7 +12,7 @@ from typing import Any
 
 import keras
 
-from kmae.evaluation import LabelSpace
+from kmae.evaluation import LabelSpace, format_table
 from kmae.models import Classifier
 from tfrecords_builder import Identities, InputError, Preprocessing
 
@@ -44,6 +45,17 @@ class Run:
             raise InputError(f"{self.path} has format version {version}, newer than this kmae's. Upgrade kmae.")
         self.image_shape: tuple[int, int, int] = tuple(self.record["image_shape"])
         self.preprocessing = Preprocessing(**self.record["preprocessing"])
+
+    def __repr__(self) -> str:
+        return f"<Run {self.path}>\n{format_table(self.metrics)}"
+
+    def _repr_html_(self) -> str:
+        report = html.escape((self.path / "report.html").read_text(encoding="utf-8"))
+        return f'<iframe srcdoc="{report}" style="width: 100%; height: 800px; border: 0; background: white"></iframe>'
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return json.loads((self.path / "metrics.json").read_bytes())
 
     @property
     def label_space(self) -> LabelSpace:

@@ -1,0 +1,1 @@
+"""Using a finished run: prediction, explanation, pruning and export."""

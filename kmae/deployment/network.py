@@ -1,0 +1,33 @@
+"""A run's classifier, opened up between its ViT and its head."""
+
+import keras
+from keras import ops
+
+from kmae import hardware
+from kmae.models import Classifier, Embedder, ViT
+from kmae.models.transformer import Tensor
+
+_LARGEST_BATCH = 64
+_CPU_BATCH_VALUES = 2**19  # tokens times width: a batch whose activations stay in the cache is the fastest
+
+
+def vit_of(classifier: Classifier) -> ViT:
+    return classifier.backbone.backbone if isinstance(classifier.backbone, Embedder) else classifier.backbone
+
+
+class Readout(keras.Model):
+    """Pixels, or (pixels, the patches to look at) -> the class probabilities and the ViT's features, in one pass."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__(dtype="float32", autocast=False)
+        self.classifier, self.built = classifier, True
+        vit = vit_of(classifier)
+        fitting = max(2, _CPU_BATCH_VALUES // (vit.patch_count * vit.width))
+        self.batch_size = _LARGEST_BATCH if hardware.gpu() else min(fitting, _LARGEST_BATCH)
+
+    def call(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        images, visible = inputs if isinstance(inputs, tuple | list) else (inputs, None)
+        features = vit_of(self.classifier)(ops.cast(images, "float32"), visible=visible)
+        encoder = self.classifier.backbone
+        embeddings = encoder.project(features) if isinstance(encoder, Embedder) else features
+        return self.classifier.probabilities(embeddings), features
