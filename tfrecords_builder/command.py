@@ -101,5 +101,5 @@ def run_command(main: Callable[[], None]) -> NoReturn:
             print("Interrupted.", file=sys.stderr)
             sys.exit(130)
 
-    flags.FLAGS.set_default("verbosity", logging.WARNING)  # absl would show every library's notices
+    flags.FLAGS.verbosity = logging.WARNING  # absl would show every library's notices
     app.run(guarded)

@@ -167,7 +167,7 @@ class ViT(keras.Model):
         """(batch, height, width, channels) -> (batch, patches, pixels of a patch)."""
         self.check_fits(images.shape)
         (rows, columns), side = self.grid, self.patch_size
-        strips = ops.reshape(images, (-1, rows, side, columns, side * self.image_shape[2]))
+        strips = ops.reshape(ops.cast(images, "float32"), (-1, rows, side, columns, side * self.image_shape[2]))
         return ops.reshape(ops.swapaxes(strips, 2, 3), (-1, self.patch_count, self.patch_pixels))
 
     def to_images(self, patches: Tensor) -> Tensor:
@@ -191,6 +191,14 @@ class ViT(keras.Model):
         tokens = self.patch_count + self.class_token
         block = tokens * 12 * self.width**2 + attention * 2 * tokens**2 * self.width
         return self.patch_count * self.patch_pixels * self.width + (depth or self.depth) * block
+
+    def summary(self, *args: Any, **kwargs: Any) -> None:
+        # Keras knows a layer's output shape only once the layer has been called on a symbolic tensor.
+        patches = keras.KerasTensor((None, self.patch_count, self.patch_pixels))
+        tokens = self.embedding(patches, class_token=self.class_token)
+        for layer in (*self.blocks, self.norm):
+            tokens = layer(tokens)
+        super().summary(*args, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
         names = ("image_shape", "patch_size", "width", "depth", "heads", "class_token", "patch_norm", "pixel_mean")

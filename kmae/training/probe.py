@@ -4,7 +4,6 @@ import warnings
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import ThreadpoolController
 
@@ -44,8 +43,8 @@ class LogisticProbe(BestEpoch):
             raise InputError("The probe needs one integer label an image, and two classes among the training images.")
         count = len(self.label_space.classes) if self.label_space else max(train_labels.max(), labels.max()) + 1
         for regression in self._regressions:
-            # More threads only wait for each other on matrices of this size.
-            with self._threads.limit(limits=1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            # More threads only wait for each other on matrices of this size. A fit that stops early goes on next epoch.
+            with self._threads.limit(limits=1), warnings.catch_warnings(action="ignore"):
                 regression.fit(train, train_labels)
             probabilities = np.zeros((len(labels), count))
             probabilities[:, regression.classes_] = regression.predict_proba(validation)

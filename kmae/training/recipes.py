@@ -32,6 +32,7 @@ class Recipe:
     balanced: bool = True
     label_smoothing: float = 0.0
     grade_margin: float = 0.0
+    guided_triplets: bool = False
     probe_images: int | None = None  # the most training images that the probe embeds each epoch
     calibrate: bool = False
 
@@ -53,7 +54,15 @@ MICRO = replace(
 
 THESIS = Recipe(
     pretrain=Stage(epochs=100, learning_rate=1.5e-4, warmup=0.05, augmentation="crop"),
-    finetune=Stage(epochs=100, learning_rate=2.5e-4, warmup=0.05, beta_2=0.999, layer_decay=0.75),
+    finetune=Stage(
+        epochs=100,
+        learning_rate=2.5e-4,
+        min_steps=1000,
+        warmup=0.05,
+        beta_2=0.999,
+        layer_decay=0.75,
+        augmentation="crop",
+    ),
     vit={
         "class_token": True,
         "patch_norm": True,
@@ -67,7 +76,7 @@ THESIS = Recipe(
 )
 
 FUNDUS = Recipe(
-    pretrain=Stage(epochs=1000, learning_rate=1e-3, weight_decay=0.99, warmup=0.05),
+    pretrain=Stage(epochs=1000, learning_rate=1e-3, weight_decay=0.99, warmup=0.05, augmentation="crop"),
     finetune=replace(THESIS.finetune, learning_rate=1e-3, weight_decay=0.99),
     image_size=224,
     vit={"class_token": True, "exact_gelu": True},
