@@ -6,7 +6,7 @@ python -m kmae.evaluate --run=run --data=other_hospital --output=scores
 import dataclasses
 
 from kmae.training import evaluate_run
-from kmae.training.options import OWN_BUILDER_FLAGS
+from kmae.training.options import MATCH_PATIENTS_HELP, OWN_BUILDER_FLAGS
 from tfrecords_builder import BuildOptions, InputError
 from tfrecords_builder.command import define_flags, from_flags, option, run_command
 
@@ -19,13 +19,14 @@ class EvaluateOptions:
     run: str | None = option(None, "The folder that kmae.train wrote.")
     data: str | None = option(None, "A built dataset or an image folder, with the run's class names.")
     output: str | None = option(None, "The folder to create. Default: runs/evaluation-TIME.")
+    match_patients: bool = option(True, MATCH_PATIENTS_HELP)
 
 
 def main() -> None:
     options = from_flags(EvaluateOptions)
     if not (options.run and options.data):
         raise InputError("Say which run to score with --run=RUN, and on what with --data=DATASET.")
-    evaluate_run(options.run, options.data, options.output, from_flags(BuildOptions, _SKIPPED))
+    evaluate_run(options.run, options.data, options.output, from_flags(BuildOptions, _SKIPPED), options.match_patients)
 
 
 if __name__ == "__main__":

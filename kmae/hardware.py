@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Literal
 
 import keras
-from numpy._core._multiarray_umath import __cpu_features__ as cpu_features
 
 Precision = Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"]
 
@@ -21,7 +20,10 @@ def gpu() -> tuple[str, float] | None:
         import jax
 
         device = jax.devices()[0]
-        return (device.device_kind, float(device.compute_capability)) if device.platform == "gpu" else None
+        if device.platform != "gpu":
+            return None
+        capability = str(device.compute_capability)  # on AMD cards, a name
+        return device.device_kind, float(capability) if capability[0].isdigit() else 0.0
     import tensorflow as tf
 
     devices = tf.config.list_physical_devices("GPU")
@@ -30,6 +32,12 @@ def gpu() -> tuple[str, float] | None:
     details = tf.config.experimental.get_device_details(devices[0])
     major, minor = details.get("compute_capability", (0, 0))
     return details.get("device_name", "GPU"), major + minor / 10
+
+
+@functools.cache
+def _cpu_has_bfloat16() -> bool:
+    listing = Path("/proc/cpuinfo")
+    return listing.exists() and not {"avx512_bf16", "amx_bf16"}.isdisjoint(listing.read_text().split())
 
 
 def fastest_precision(backend: str, gpu_capability: float | None, cpu_has_bfloat16: bool) -> Precision:
@@ -46,13 +54,13 @@ def resolve_precision(precision: Precision) -> str:
     if (chosen := keras.config.dtype_policy().name) != "float32":
         return chosen
     card = gpu()
-    has_bfloat16 = cpu_features.get("AVX512BF16", False) and os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
+    has_bfloat16 = _cpu_has_bfloat16() and os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
     return fastest_precision(keras.backend.backend(), card[1] if card else None, has_bfloat16)
 
 
-def has_fused_attention(dtype: str) -> bool:
-    card = gpu()
-    return keras.backend.backend() == "jax" and card is not None and card[1] >= 8 and dtype != "float32"
+def has_fused_attention(dtype: str, head_width: int) -> bool:
+    card, suits_cudnn = gpu(), dtype != "float32" and head_width % 8 == 0 and head_width <= 128
+    return keras.backend.backend() == "jax" and card is not None and card[1] >= 8 and suits_cudnn
 
 
 def describe() -> str:
@@ -72,6 +80,6 @@ def cache_compilations() -> None:
     if keras.backend.backend() == "jax" and gpu():
         import jax
 
-        if jax.config.jax_compilation_cache_dir is None:
+        if jax.config.values["jax_compilation_cache_dir"] is None:
             jax.config.update("jax_compilation_cache_dir", str(Path.home() / ".cache" / "kmae" / "jax"))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -1,6 +1,7 @@
 """Starts Keras: picks a backend that is installed, and keeps TensorFlow's start-up noise off the screen."""
 
 import contextlib
+import functools
 import importlib.util
 import os
 import re
@@ -11,7 +12,7 @@ from collections.abc import Iterator
 # Notices, and what TensorFlow logs as an error on every machine without a GPU.
 _NOISE = re.compile(
     rb"^(I\d{4} |WARNING: All log messages before|=== Source Location Trace|external/xla/|\s*$)"
-    rb"|cuInit|Unable to register cu|computation placer already registered|oneDNN custom operations"
+    rb"|cuInit|Unable to register cu|computation placer already registered|oneDNN (custom|supports)"
 )
 
 
@@ -44,6 +45,18 @@ def start_keras() -> None:
         else:
             os.environ.setdefault("KERAS_BACKEND", "jax")
         import keras  # noqa: F401
+
+
+@functools.cache
+def silence_onednn() -> None:
+    """oneDNN logs one false error at the first uint8 graph. Not at import: it starts TensorFlow's devices for good."""
+    import keras
+
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        with without_noise(), tf.init_scope():
+            tf.function(lambda x: tf.transpose(x), autograph=False)(tf.zeros((2, 2), tf.uint8))
 
 
 start_keras()

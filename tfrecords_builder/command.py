@@ -61,7 +61,7 @@ def from_flags(options_class: type[Options], skip: Collection[str] = (), **given
             continue
         value = flags.FLAGS[field.name].value
         if isinstance(value, list):
-            if sum(argument.lstrip("-").partition("=")[0] == field.name for argument in sys.argv if argument[:1] == "-") > 1:
+            if sum(argument.partition("=")[0] == f"--{field.name}" for argument in sys.argv) > 1:
                 raise InputError(f"--{field.name} is given twice. Give it once, with commas between its values.")
             item_type = typing.get_args(_without_none(hints[field.name]))[0]
             try:
@@ -101,5 +101,5 @@ def run_command(main: Callable[[], None]) -> NoReturn:
             print("Interrupted.", file=sys.stderr)
             sys.exit(130)
 
-    flags.FLAGS.verbosity = logging.WARNING  # absl would show every library's notices
+    flags.FLAGS["verbosity"].value = logging.WARNING  # absl would show every library's notices
     app.run(guarded)

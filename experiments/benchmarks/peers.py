@@ -36,8 +36,10 @@ def encoder(cell: Cell) -> nn.Module:
         return vit
     from timm.models import VisionTransformer
 
-    shape = {"img_size": cell.image_size, "patch_size": patch_size(cell), "in_chans": cell.channels}
-    return VisionTransformer(**shape, num_classes=0, embed_dim=width, depth=depth, num_heads=width // 64)
+    side, patch = cell.image_size, patch_size(cell)
+    return VisionTransformer(
+        side, patch, cell.channels, num_classes=0, embed_dim=width, depth=depth, num_heads=width // 64
+    )
 
 
 class TimmAutoencoder(nn.Module):

@@ -7,7 +7,7 @@ import pandas as pd
 
 from experiments.benchmarks.cell import Cell, Process
 
-_PEERS = ("thesis", "timm", "dataloader")
+_PEERS = ("thesis", "timm", "dataloader", "eager", "onnxruntime")
 
 
 def race(entries: list[tuple[str, Cell]], rounds: int, peer_python: str | None) -> str:
@@ -25,10 +25,10 @@ def race(entries: list[tuple[str, Cell]], rounds: int, peer_python: str | None) 
     rows = []
     for process in processes:
         row: dict[str, object] = {"task": process.cell.task, "contender": process.cell.contender}
-        if figures := [found for turn in turns if (found := turn.get(process))]:
-            rates = [turn["rate"] for turn in figures]
+        if taken := [found for turn in turns if (found := turn.get(process))]:
+            rates = [turn["rate"] for turn in taken]
             row |= {"images/s": statistics.median(rates), "slowest": min(rates), "fastest": max(rates)}
-            row |= {"warm-up s": ready[process]["warm_up"], "host GB": figures[-1]["gigabytes"]}
+            row |= {"warm-up s": ready[process]["warm_up"], "host GB": taken[-1]["gigabytes"]}
         rows.append(row)
     table = pd.DataFrame(rows)
     for peer in _PEERS:

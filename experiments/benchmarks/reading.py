@@ -20,6 +20,8 @@ def main(options: TrainingOptions) -> None:
             for compress in (False, True)
         )
         sources = {"in memory": plain, "streamed": plain, "streamed, compressed": compressed, "dataloader": images}
-        cells = [Cell(name, "read", "", size, channels, _BATCH_SIZE, _STEPS, "", path) for name, path in sources.items()]
+        cells = [
+            Cell(name, "read", "", size, channels, _BATCH_SIZE, _STEPS, "", path) for name, path in sources.items()
+        ]
         entries = [("peers" if cell.contender == "dataloader" else "ours", cell) for cell in cells]
         print(f"\nReading, {size} px, {channels} channel(s)\n{race(entries, options.rounds, options.peer_python)}")

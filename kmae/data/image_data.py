@@ -143,14 +143,14 @@ class ImageData:
         labels[np.delete(rows, sampling.label_subset(labels[rows], fraction, seed))] = -1
         return dataclasses.replace(self, labels=labels)
 
-    def with_pool(self, others: Sequence[Dataset]) -> Self:
+    def with_pool(self, others: Sequence[Dataset], match_patients: bool = True) -> Self:
         """Adds other datasets to pretraining, less their own test splits and whatever this one holds out."""
         if not others:
             return self
         held_out = self.identities(np.flatnonzero(np.isin(self.splits, ("validation", "test"))))
         splits, notes = [self.splits], []
         for other in others:
-            theirs, leaks = other.index["split"].to_numpy(str), other.overlaps(held_out)
+            theirs, leaks = other.index["split"].to_numpy(str), _overlaps(other, held_out, match_patients)
             splits.append(np.where(leaks | (theirs == "test"), "", theirs))
             notes.append(
                 f"Pooled {(splits[-1] == 'train').sum():,} images of {other.path.name} for pretraining, and left out "
@@ -162,16 +162,18 @@ class ImageData:
             store, np.concatenate(splits), np.concatenate([self.labels, unlabelled]), (*self.notes, *notes)
         )
 
-    def with_unseen_held_out(self, seen: Identities, by: str) -> Self:
+    def with_unseen_held_out(self, seen: Identities, by: str, match_patients: bool = True) -> Self:
         """Drops the validation and test images that are copies or patients of what `by` has `seen`."""
         tainted = np.zeros(len(self.splits), bool)
-        tainted[: len(self.dataset)] = self.dataset.overlaps(seen)
+        tainted[: len(self.dataset)] = _overlaps(self.dataset, seen, match_patients)
         tainted &= np.isin(self.splits, ("validation", "test"))
         notes = [
             f"Left {count:,} of {len(self.rows(split)):,} {split} images out of the scores: {by} them or their patient."
             for split in ("validation", "test")
             if (count := tainted[self.rows(split)].sum())
         ]
+        if notes and (tainted[: len(self.dataset)] & ~_overlaps(self.dataset, seen, match_patients=False)).any():
+            notes.append("Some share only a patient id. If those are different people, pass --nomatch_patients.")
         return dataclasses.replace(self, splits=np.where(tainted, "", self.splits), notes=(*self.notes, *notes))
 
     def with_fold(self, fold: int, folds: int) -> Self:
@@ -190,6 +192,10 @@ class ImageData:
         validation = rest[sampling.fold_numbers(self.labels[rest], groups[rest], 5) == 0]
         held_out = [np.isin(groups, groups[rows[is_test]]), np.isin(groups, groups[validation])]
         return dataclasses.replace(self, splits=np.select(held_out, ["test", "validation"], "train"))
+
+
+def _overlaps(dataset: Dataset, seen: Identities, match_patients: bool) -> np.ndarray:
+    return dataset.overlaps(seen if match_patients else Identities(seen.fingerprints, np.zeros_like(seen.patients)))
 
 
 def open_dataset(path: str | os.PathLike[str], options: BuildOptions, build_in: Path | None = None) -> Dataset:

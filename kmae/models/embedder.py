@@ -59,7 +59,9 @@ class Embedder(Task):
 
     def trace_layers(self, images: keras.KerasTensor) -> None:
         super().trace_layers(images)
-        self.project(self.backbone(images))
+        embeddings = self.project(self.backbone(images))
+        if self.guide_classes:
+            self.guide(embeddings)
 
     def default_loss(self) -> keras.losses.Loss:
         return TripletSemiHardLoss()

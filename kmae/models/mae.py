@@ -130,6 +130,12 @@ class MaskedAutoencoder(Task):
     def compute_output_spec(self, images: Any, order: Any = None, training: bool = False) -> keras.KerasTensor:
         return keras.KerasTensor(images.shape[:1], "float32")
 
+    def trace_layers(self, images: keras.KerasTensor) -> None:
+        super().trace_layers(images)
+        counts = (self.backbone.patch_count - self.masked_count, self.masked_count)
+        visible, masked = (keras.KerasTensor((None, count), "int32") for count in counts)
+        self.decoder(keras.KerasTensor((None, counts[0], self.backbone.width)), visible, masked)
+
     def compute_loss(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
     ) -> Tensor:

@@ -172,10 +172,9 @@ def _weights(preset: str) -> Weights:
         stored = safetensors.numpy.load_file(path)
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged ({error}). Download it again.") from None
-    return {
-        functools.reduce(lambda name, rename: re.sub(*rename, name), _RENAMES.items(), name): values.astype("float32")
-        for name, values in stored.items()
-    }
+    for pattern, replacement in _RENAMES.items():
+        stored = {re.sub(pattern, replacement, name): values for name, values in stored.items()}
+    return {name: np.asarray(values, "float32") for name, values in stored.items()}
 
 
 def _load(layer: Any, weights: Weights, *names: str) -> None:

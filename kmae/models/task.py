@@ -1,5 +1,6 @@
 """What the trainable models share: a backbone, an augmentation, and defaults for `compile`."""
 
+import json
 from typing import Any, Self, TypeVar
 
 import keras
@@ -86,9 +87,21 @@ class Task(keras.Model):
         ordered = sorted(keras.tree.flatten(callbacks or []), key=lambda c: not getattr(c, "adds_to_logs", False))
         return super().fit(x, *args, callbacks=[FitSchedule(), *ordered], **kwargs)
 
+    def summary(self, *args: Any, **kwargs: Any) -> None:
+        self.trace_layers(keras.KerasTensor(self.input_shape))
+        super().summary(*args, **kwargs)
+
+    def trace_layers(self, images: keras.KerasTensor) -> None:
+        """Calls the layers on symbolic tensors, or the summary would not know their output shapes."""
+        for layer in self.layers:
+            if isinstance(layer, keras.Model | Augmentation):
+                layer(images)
+
     def get_config(self) -> dict[str, Any]:
         names = ("backbone", "augmentation", "name", "trainable", *self.config_names)
-        return {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in names}
+        config = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in names}
+        # Saving would wrap the tuple in a build config once more, and a Sequential backbone would load unbuilt.
+        return json.loads(json.dumps(config))
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:

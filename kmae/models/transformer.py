@@ -72,7 +72,7 @@ def rows_of(table: Tensor, indices: Tensor) -> Tensor:
 def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """Scaled dot-product attention on (batch, tokens, heads, head width)."""
     queries, keys = query.shape[1], key.shape[1]
-    if queries == 1 or not hardware.has_fused_attention(keras.backend.standardize_dtype(query.dtype)):
+    if queries == 1 or not hardware.has_fused_attention(keras.backend.standardize_dtype(query.dtype), query.shape[-1]):
         query, key, value = (ops.swapaxes(x, 1, 2) for x in (query, key, value))
         weights = _attention_weights(ops.einsum("bhqd,bhkd->bhqk", query, key), query.shape[-1] ** -0.5)
         return ops.swapaxes(ops.matmul(weights, value), 1, 2)

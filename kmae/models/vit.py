@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from kmae import hardware
+from kmae import hardware, startup
 from kmae.models.presets import SIZES, check_patch_divides
 from kmae.models.transformer import BlockStyle, Tensor, blocks, dense, flat, layer_norm, rows_of, sine_positions
 from tfrecords_builder import InputError
@@ -104,6 +104,7 @@ class ViT(keras.Model):
         self.grid = (image_shape[0] // patch_size, image_shape[1] // patch_size)
         self.patch_count = self.grid[0] * self.grid[1]
         self.patch_pixels = patch_size**2 * image_shape[2]
+        startup.silence_onednn()
         self.build(self.input_shape)
 
     @classmethod
@@ -115,8 +116,9 @@ class ViT(keras.Model):
             return published_vit(preset, image_shape, **overrides)
         size = SIZES[preset]
         image_shape = image_shape or (size.image_size, size.image_size, 3)
-        arguments = {"width": size.width, "depth": size.depth, "heads": size.heads}
-        return cls(image_shape, **arguments | {"patch_size": size.patch_for(image_shape[0])} | overrides)
+        arguments: dict[str, Any] = {"width": size.width, "depth": size.depth, "heads": size.heads}
+        arguments["patch_size"] = size.patch_for(image_shape[0])
+        return cls(image_shape, **arguments | overrides)
 
     @property
     def input_shape(self) -> tuple[int | None, ...]:
@@ -167,7 +169,7 @@ class ViT(keras.Model):
         """(batch, height, width, channels) -> (batch, patches, pixels of a patch)."""
         self.check_fits(images.shape)
         (rows, columns), side = self.grid, self.patch_size
-        strips = ops.reshape(ops.cast(images, "float32"), (-1, rows, side, columns, side * self.image_shape[2]))
+        strips = ops.reshape(images, (-1, rows, side, columns, side * self.image_shape[2]))
         return ops.reshape(ops.swapaxes(strips, 2, 3), (-1, self.patch_count, self.patch_pixels))
 
     def to_images(self, patches: Tensor) -> Tensor:
@@ -184,7 +186,10 @@ class ViT(keras.Model):
         return patches * spread + offset
 
     def _pixel_statistics(self) -> list[np.ndarray]:
-        return [255 * np.resize(np.float32(values), self.patch_pixels) for values in (self.pixel_mean, self.pixel_std)]
+        return [
+            255 * np.resize(np.array(values, "float32"), self.patch_pixels)
+            for values in (self.pixel_mean, self.pixel_std)
+        ]
 
     def multiply_accumulates(self, attention: bool = True, depth: int | None = None) -> int:
         """Of one image through every matrix product, counted as is customary: no token's work is skipped."""
@@ -196,11 +201,21 @@ class ViT(keras.Model):
         # Keras knows a layer's output shape only once the layer has been called on a symbolic tensor.
         patches = keras.KerasTensor((None, self.patch_count, self.patch_pixels))
         tokens = self.embedding(patches, class_token=self.class_token)
-        for layer in (*self.blocks, self.norm):
+        layers: list[keras.Layer] = [*self.blocks, self.norm]
+        for layer in layers:
             tokens = layer(tokens)
         super().summary(*args, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
-        names = ("image_shape", "patch_size", "width", "depth", "heads", "class_token", "patch_norm", "pixel_mean")
+        names: tuple[str, ...] = (
+            "image_shape",
+            "patch_size",
+            "width",
+            "depth",
+            "heads",
+            "class_token",
+            "patch_norm",
+            "pixel_mean",
+        )
         names += ("pixel_std", "precision", "name", "trainable")
         return {name: getattr(self, name) for name in names} | dataclasses.asdict(self.style)

@@ -80,8 +80,10 @@ class BestEpoch(keras.callbacks.Callback):
 
 
 def _numbered(labels: np.ndarray, count: int) -> LabelSpace:
-    kind = "multilabel" if labels.ndim == 2 else "classes"
-    return LabelSpace(tuple(map(str, range(count))), kind, "1" if count == 2 and kind == "classes" else None)
+    classes = tuple(map(str, range(count)))
+    if labels.ndim == 2:
+        return LabelSpace(classes, "multilabel", None)
+    return LabelSpace(classes, "classes", "1" if count == 2 else None)
 
 
 def _log_loss(labels: np.ndarray, probabilities: np.ndarray) -> float:

@@ -19,7 +19,11 @@ from tfrecords_builder import BuildOptions, Dataset, InputError, build, is_datas
 
 
 def evaluate_run(
-    run: str | os.PathLike[str], data: str | os.PathLike[str], output: str | None, building: BuildOptions | None = None
+    run: str | os.PathLike[str],
+    data: str | os.PathLike[str],
+    output: str | None,
+    building: BuildOptions | None = None,
+    match_patients: bool = True,
 ) -> dict[str, Any]:
     """Does what `python -m kmae.evaluate` does, and returns the content of metrics.json."""
     began, finished = time.perf_counter(), Run(run)
@@ -29,8 +33,8 @@ def evaluate_run(
         images = ImageData.of(dataset, *finished.image_shape[1:])
         splits = np.where(images.splits == "test", "test", "")
         images = dataclasses.replace(images, splits=splits, labels=_labels_by_name(images, space, data))
-        images = images.with_unseen_held_out(finished.trained_on(), "the run trained on")
-        images = images.with_unseen_held_out(finished.validated_on(), "the run chose its checkpoint on")
+        images = images.with_unseen_held_out(finished.trained_on(), "the run trained on", match_patients)
+        images = images.with_unseen_held_out(finished.validated_on(), "the run chose its checkpoint on", match_patients)
         if not len(rows := images.labelled_rows("test")):
             reason = " ".join(images.notes) or "Give its image folder, or rebuild it with --only_split=test."
             raise InputError(f"{data} has no labelled test image that the run has not seen. {reason}")

@@ -16,6 +16,8 @@ from tfrecords_builder.command import option
 # The builder's flags that a run sets itself. The others apply where --data is an image folder.
 OWN_BUILDER_FLAGS = ("input", "output", "image_size", "seed", "dry_run", "verify", "only_split")
 
+MATCH_PATIENTS_HELP = "Take equal patient ids in two datasets for one person, unless their sources differ."
+
 _LIMITS = {
     "image_size": (8, 2048),
     "patch_size": (1, 1024),
@@ -42,6 +44,7 @@ class TrainOptions:
     patch_size: int | None = option(None, "The side of a patch. Default: 20 or 16; for vit_micro, 8.")
     pretrained: str | None = option(None, "A run, or published weights by name or folder, in place of pretraining.")
     pretrain_data: tuple[str, ...] = option((), "Further datasets or image folders to pool for pretraining.")
+    match_patients: bool = option(True, MATCH_PATIENTS_HELP)
     label_fraction: float = option(1.0, "The share of the training labels to use.")
     pretrain_epochs: int | None = option(None, "Pretraining epochs; with --pretrained, further ones.")
     epochs: int | None = option(None, "Fine-tuning epochs. With 0, a probe scores the frozen encoder.")

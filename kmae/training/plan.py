@@ -50,7 +50,8 @@ def make_plan(options: TrainOptions) -> Plan:
     if options.pretrained and is_run(options.pretrained):
         parent = Run(options.pretrained)
         backbone = parent.record["backbone"]
-        _check_agrees(options, parent.record | {"image_size": parent.image_shape[0]})
+        sizes = {"image_size": parent.image_shape[0], "patch_size": parent.record["patch_size"]}
+        _check_agrees(options, sizes | ({"backbone": backbone} if backbone in SIZES else {}))
     elif options.pretrained or experiment.from_imagenet:
         backbone = options.pretrained or published.imagenet_weights(backbone)
         _check_agrees(options, published.describe(backbone))

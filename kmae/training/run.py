@@ -14,6 +14,7 @@ from kmae.data import ImageData
 from kmae.models import Classifier, ViT, copy_model
 from kmae.training import run_folder, scoring, sources, stages
 from kmae.training.inference import outputs_and_labels
+from kmae.training.introduction import introduction
 from kmae.training.monitoring import Journal
 from kmae.training.options import TrainOptions
 from kmae.training.plan import Plan, make_plan
@@ -30,7 +31,7 @@ def run_experiment(options: TrainOptions, building: BuildOptions | None = None) 
     with run_folder.new_folder(options.output, options.experiment) as folder:
         run_folder.write_text(folder / run_folder.FLAGS, sources.flag_file(options, building))
         data = sources.view_of(plan, sources.main_dataset(plan, building, folder))
-        data = data.with_pool(sources.pool_datasets(plan, folder))
+        data = data.with_pool(sources.pool_datasets(plan, folder), options.match_patients)
         results = train(plan, data, folder, began=began)
         evaluation.write_run_report(folder, results)
     print(f"The run is in {folder}. Open {folder / 'report.html'}.")
@@ -44,7 +45,9 @@ def train(
     began, options = began or time.perf_counter(), plan.options
     scored = scored and (plan.experiment.finetuning is not None or data.dataset.task in ("classes", "grades"))
     if plan.parent:
-        data = data.with_unseen_held_out(plan.parent.trained_on(), "the pretrained run trained on")
+        data = data.with_unseen_held_out(
+            plan.parent.trained_on(), "the pretrained run trained on", options.match_patients
+        )
     if scored:
         data = data.with_label_fraction(options.label_fraction, options.seed)
         _check_labels(plan, data)
@@ -53,7 +56,7 @@ def train(
 
     keras.utils.set_random_seed(options.seed)
     backbone, earlier = _starting_backbone(plan, data)
-    _introduce(plan, data, backbone)
+    print(introduction(plan, data, backbone), flush=True)
     inherited = evaluation.read_results(plan.parent.path) if plan.parent and not plan.experiment.pretraining else None
     journal = Journal(folder, inherited.stage("pretrain").to_dict("records") if inherited else [])
     reconstructions = inherited.reconstructions if inherited else None
@@ -127,21 +130,6 @@ def _starting_backbone(plan: Plan, data: ImageData) -> tuple[ViT, keras.Model | 
     if plan.options.patch_size and not plan.from_published:
         overrides["patch_size"] = plan.options.patch_size
     return ViT.from_preset(plan.backbone, data.image_shape, precision=precision, **overrides), None
-
-
-def _introduce(plan: Plan, data: ImageData, backbone: ViT) -> None:
-    size, _, channels = data.image_shape
-    counts = ", ".join(f"{len(data.labelled_rows(split)):,} {split}" for split in ("train", "validation", "test"))
-    lines = [
-        f"{plan.options.experiment}: {plan.backbone}, {size} px, {'grey' if channels == 1 else 'colour'}, "
-        f"patch {backbone.patch_size}, {backbone.dtype_policy.name}; {hardware.describe()}.",
-        f"Images: {len(data.rows('train')):,} to train on. Labels: {counts}.",
-        *data.notes,
-        hardware.unused_gpu_advice(),
-    ]
-    if not hardware.gpu() and plan.backbone != "vit_micro" and plan.experiment.pretraining:
-        lines.append("Pretraining this backbone on a CPU takes hours or days. --backbone=vit_micro takes minutes.")
-    print(*filter(None, lines), sep="\n", flush=True)
 
 
 def _classify(

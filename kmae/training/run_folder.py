@@ -97,9 +97,8 @@ def new_folder(output: str | None, prefix: str) -> Iterator[Path]:
         yield folder
     except BaseException:
         if not any(any(folder.rglob(name)) for name in (HISTORY, PRETRAINED, MODEL)):
-            shutil.rmtree(folder, ignore_errors=True)
-            if existed:
-                folder.mkdir(exist_ok=True)
+            for path in list(folder.iterdir()) if existed else [folder]:
+                shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
         raise
 
 

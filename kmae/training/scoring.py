@@ -27,8 +27,8 @@ def decision_rule(classifier: Classifier, space: LabelSpace) -> str:
     if classifier.binary:
         index = 1 if space.positive_index is None else space.positive_index
         return (
-            f"The class {space.classes[index]} is predicted where its probability exceeds {classifier.prevalence[index]:.3f}, "
-            "its prevalence in the training labels, which weighs both classes equally."
+            f"The class {space.classes[index]} is predicted where its probability exceeds its prevalence in the "
+            f"training labels, {classifier.prevalence[index]:.3f}, which weighs both classes equally."
         )
     if classifier.ordered:
         return "The median of the predicted distribution of grades is predicted."

@@ -91,3 +91,15 @@ def test_a_truncated_shard_is_named_on_opening(phantom_dataset, tmp_path):
     shard.write_bytes(shard.read_bytes()[:-50])
     with pytest.raises(kmae.InputError, match=shard.name):
         kmae.load_dataset(tmp_path / "cut")
+
+
+def test_equal_patient_ids_elsewhere_are_left_out_unless_the_user_says_they_differ(tmp_path):
+    here, there = (
+        kmae.load_dataset(kmae.write_phantoms(tmp_path / str(seed), 40, 0, seed), 16, patient_pattern=r"\d+")
+        for seed in (1, 2)
+    )
+    seen = there.identities(np.arange(40))
+    cautious = here.with_unseen_held_out(seen, "it saw")
+    assert len(cautious.rows("test")) == 0 < len(here.rows("test"))
+    assert "--nomatch_patients" in cautious.notes[-1]
+    np.testing.assert_array_equal(here.with_unseen_held_out(seen, "it saw", match_patients=False).splits, here.splits)

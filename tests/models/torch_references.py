@@ -1,4 +1,4 @@
-"""Saves the weights and outputs of the original PyTorch models. Run in its own process: PyTorch and TensorFlow clash."""
+"""Saves the weights and outputs of the original PyTorch models. A script, as PyTorch and TensorFlow clash."""
 
 import sys
 
