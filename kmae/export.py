@@ -21,6 +21,7 @@ def main() -> None:
     options = from_flags(ExportOptions)
     if not (options.run and options.output):
         raise InputError("Say which run to export with --run=RUN, and where to with --output=PATH.")
+    print("Converting. With twelve blocks, this can take a minute or two.", flush=True)
     exported = export_run(options.run, options.format, options.output)
     print(f"Wrote {exported.model}. Its probabilities are within {exported.difference:.1e} of the original's.")
     print(f"The classes, preprocessing and decision rule are in {exported.description}.")

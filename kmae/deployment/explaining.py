@@ -54,9 +54,10 @@ class Explanation:
         return file.getvalue()
 
     def _figure(self) -> Figure:
-        figure = Figure((11.5 if self.thumbnails else 7, 3.9), layout="constrained")
+        widths = (7, 4.5) if self.thumbnails else (7,)
+        figure = Figure((sum(widths), 3.9), layout="constrained")
         figure.suptitle(self.verdict(), wrap=True)
-        parts = figure.subfigures(1, 2, width_ratios=(7, 4.5)) if self.thumbnails else [figure]
+        parts = figure.subfigures(1, len(widths), squeeze=False, width_ratios=widths)[0]
         plain, heated = parts[0].subplots(1, 2)
         _show(plain, self.pixels, label(Path(self.prediction["path"]).name, 40, 1))
         _show(

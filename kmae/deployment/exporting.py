@@ -86,7 +86,7 @@ def export_run(run: RunLike, format: FormatName, output: str | os.PathLike[str])
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=output.parent) as scratch:
         partial = Path(scratch) / f"model{chosen.suffix}"
         with startup.without_noise(), warnings.catch_warnings(action="ignore"):
-            write_model(classifier, chosen, partial)
+            _write(classifier, chosen, partial)
             outputs = np.concatenate([chosen.run(partial, batch) for batch in (pixels[:1], pixels[1:])])
         difference = float(np.abs(outputs - keras.ops.convert_to_numpy(classifier(pixels))).max())
         if not difference <= TOLERANCE:
@@ -110,7 +110,7 @@ def _usable(name: str) -> Format:
     return FORMATS[name]
 
 
-def write_model(classifier: Classifier, format: Format, path: Path) -> None:
+def _write(classifier: Classifier, format: Format, path: Path) -> None:
     pixels = keras.Input(classifier.input_shape[1:], dtype="uint8", name="pixels")
     signature = [keras.InputSpec("uint8", pixels.shape, name="pixels")]
     with (

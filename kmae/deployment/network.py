@@ -1,7 +1,6 @@
 """A run's classifier, opened up between its ViT and its head."""
 
 import keras
-from keras import ops
 
 from kmae import hardware
 from kmae.models import Classifier, Embedder, ViT
@@ -22,12 +21,14 @@ class Readout(keras.Model):
         super().__init__(dtype="float32", autocast=False)
         self.classifier, self.built = classifier, True
         vit = vit_of(classifier)
+        if vit.compute_dtype == "float32":  # on a CPU, XLA is the faster in float32 and oneDNN in bfloat16
+            self.jit_compile = True
         fitting = max(2, _CPU_BATCH_VALUES // (vit.patch_count * vit.width))
         self.batch_size = _LARGEST_BATCH if hardware.gpu() else min(fitting, _LARGEST_BATCH)
 
     def call(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         images, visible = inputs if isinstance(inputs, tuple | list) else (inputs, None)
-        features = vit_of(self.classifier)(ops.cast(images, "float32"), visible=visible)
+        features = vit_of(self.classifier)(images, visible=visible)
         encoder = self.classifier.backbone
         embeddings = encoder.project(features) if isinstance(encoder, Embedder) else features
         return self.classifier.probabilities(embeddings), features

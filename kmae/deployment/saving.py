@@ -64,7 +64,7 @@ def save_run(
         hardware=hardware.describe(),
         seconds=0.0,
     )
-    with run_folder.new_folder(output and os.fspath(output), info.experiment) as folder:
+    with run_folder.new_folder(os.fspath(output or ""), info.experiment) as folder:
         results = save_and_score(classifier, vit, data, folder, evaluation.RunResults(info, history, None, None))
         history.to_csv(folder / run_folder.HISTORY, index=False)
         evaluation.write_results(folder, results)

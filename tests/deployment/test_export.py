@@ -31,7 +31,7 @@ assert "kmae" not in sys.modules
 print(json.dumps(dict(zip(described["classes"], np.asarray(probabilities).T.tolist()))))
 """
 LOADERS = {
-    "saved_model": "import tensorflow as tf; probabilities = tf.saved_model.load(model).serve(pixels)",
+    "saved_model": "import tensorflow as tf; loaded = tf.saved_model.load(model); probabilities = loaded.serve(pixels)",
     "onnx": "import onnxruntime; probabilities = onnxruntime.InferenceSession(model).run(None, {'pixels': pixels})[0]",
     "litert": "from ai_edge_litert.interpreter import Interpreter\n"
     "(probabilities,) = Interpreter(model).get_signature_runner()(pixels=pixels).values()",
