@@ -1,6 +1,5 @@
 """What the trainable models share: a backbone, an augmentation, and defaults for `compile`."""
 
-import json
 from typing import Any, Self, TypeVar
 
 import keras
@@ -99,13 +98,14 @@ class Task(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         names = ("backbone", "augmentation", "name", "trainable", *self.config_names)
-        config = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in names}
-        # Saving would wrap the tuple in a build config once more, and a Sequential backbone would load unbuilt.
-        return json.loads(json.dumps(config))
+        return {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in names}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        return cls(**{name: keras.saving.deserialize_keras_object(value) for name, value in config.items()})
+        arguments = {name: keras.saving.deserialize_keras_object(value) for name, value in config.items()}
+        if not arguments["backbone"].built:  # Keras would build a Sequential only after the task that needs its shapes
+            arguments["backbone"].build_from_config(config["backbone"]["build_config"])
+        return cls(**arguments)
 
 
 def copy_model(model: Model, precision: Precision, weights: list[Any] | None = None) -> Model:
