@@ -17,7 +17,7 @@ class PredictOptions:
     input: str | None = option(None, "An image file, a folder of them, or a MedMNIST file.")
     output: str = option("predictions.csv", "The table to create.")
     embeddings: bool = option(False, "Adds the backbone's features as the columns embedding_0, embedding_1...")
-    precision: hardware.Precision = option("float32", "auto is faster on some hardware, and changes the last digits.")
+    precision: hardware.Precision = option("float32", "auto is faster on some hardware, and is less exact.")
 
 
 def main() -> None:

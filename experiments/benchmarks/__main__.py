@@ -5,19 +5,24 @@ python -m experiments.benchmarks --suites=training --tasks=mae
 
 import dataclasses
 
-from experiments.benchmarks import building, reading, training
+from experiments.benchmarks import building, prediction, reading, training
 from tfrecords_builder import InputError
 from tfrecords_builder.command import define_flags, from_flags, option, run_command
 
 
 @dataclasses.dataclass(frozen=True)
 class Suites:
-    suites: tuple[str, ...] = option(("training", "reading", "building"), "Which benchmarks to run.")
+    suites: tuple[str, ...] = option(("training", "reading", "building", "prediction"), "Which benchmarks to run.")
 
 
 def main() -> None:
     options = from_flags(training.TrainingOptions)
-    suites = {"training": lambda: training.main(options), "reading": lambda: reading.main(options), "building": building.main}
+    suites = {
+        "training": lambda: training.main(options),
+        "reading": lambda: reading.main(options),
+        "building": building.main,
+    }
+    suites["prediction"] = lambda: prediction.main(options.peer_python)
     for name in from_flags(Suites).suites:
         if name not in suites:
             raise InputError(f"--suites={name} is unknown. Choose from {', '.join(suites)}.")

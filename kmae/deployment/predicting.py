@@ -35,7 +35,7 @@ def refuse_existing(path: Path) -> None:
 
 
 class Predictor:
-    """A finished run, loaded once. `precision="auto"` trades the last digits for the hardware's fastest arithmetic."""
+    """A finished run, loaded once. `precision="auto"` trades exactness for the hardware's fastest arithmetic."""
 
     def __init__(self, run: RunLike, precision: hardware.Precision = "float32") -> None:
         self.run = open_run(run)

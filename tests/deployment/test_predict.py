@@ -127,7 +127,7 @@ def test_the_command_scores_the_rest_and_exits_non_zero(run, mixed_folder, tmp_p
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory in Linux's units")
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
 def test_ten_times_the_files_take_no_more_memory(run, phantom_folder, tmp_path):
     Image.open(phantom_folder / "normal" / "phantom00002.png").resize((32, 32)).save(picture := tmp_path / "one.png")
     (folder := tmp_path / "all" / "0").mkdir(parents=True)
@@ -135,13 +135,16 @@ def test_ten_times_the_files_take_no_more_memory(run, phantom_folder, tmp_path):
         (folder / f"{number}.png").hardlink_to(picture)
     for number in range(1, 10):
         folder.with_name(str(number)).symlink_to(folder)
+    # Not getrusage, whose peak a child inherits from pytest.
     script = (
-        "import kmae, resource, sys\n"
-        "for number, folder in enumerate(sys.argv[2:]):\n"
-        "    scored = kmae.predict_files(sys.argv[1], folder, f'{number}.csv', embeddings=True).scored\n"
-        "    print(scored, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)"
+        "import kmae, sys\n"
+        "scored = kmae.predict_files(*sys.argv[1:], embeddings=True).scored\n"
+        "print(scored, int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) // 1024)"
     )
-    printed = subprocess.check_output([sys.executable, "-c", script, run.path, folder, folder.parent], cwd=tmp_path)
-    few, small, many, large = map(int, printed.split())
+    (few, small), (many, large) = (
+        map(int, subprocess.check_output([sys.executable, "-c", script, run.path, each, output]).split())
+        for each, output in ((folder, tmp_path / "few.csv"), (folder.parent, tmp_path / "many.csv"))
+    )
+    print(f"Peak memory: {small} MB, then {large} MB")
     assert (few, many) == (5000, 50_000)
-    assert large - small < 40  # MB, with a second model loaded. The pixels as they are decoded would take 50.
+    assert large - small < 40  # MB. Keeping the decoded pixels alone would take 50.
