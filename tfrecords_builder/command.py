@@ -91,6 +91,8 @@ def run_command(main: Callable[[], None]) -> NoReturn:
     """Parses the flags and runs `main`. What a user can fix ends in one message, without a traceback."""
 
     def guarded(arguments: list[str]) -> None:
+        if not flags.FLAGS["verbosity"].present:
+            logging.set_verbosity(logging.WARNING)  # absl would show every library's notices
         try:
             if len(arguments) > 1:
                 raise InputError(f"{arguments[1]!r} is not a flag. Write flags as --name=value; --help lists them.")
@@ -101,5 +103,4 @@ def run_command(main: Callable[[], None]) -> NoReturn:
             print("Interrupted.", file=sys.stderr)
             sys.exit(130)
 
-    flags.FLAGS["verbosity"].value = logging.WARNING  # absl would show every library's notices
     app.run(guarded)

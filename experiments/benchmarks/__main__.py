@@ -21,8 +21,8 @@ def main() -> None:
         "training": lambda: training.main(options),
         "reading": lambda: reading.main(options),
         "building": building.main,
+        "prediction": lambda: prediction.main(options.peer_python, (options.backbone,), options.rounds),
     }
-    suites["prediction"] = lambda: prediction.main(options.peer_python)
     for name in from_flags(Suites).suites:
         if name not in suites:
             raise InputError(f"--suites={name} is unknown. Choose from {', '.join(suites)}.")

@@ -17,7 +17,9 @@ SHAPES = {"vit_micro": (128, 4), "vit_tiny": (192, 12), "vit_small": (384, 12), 
 
 
 def patch_size(cell: Cell) -> int:
-    return 8 if cell.backbone == "vit_micro" else 20 if cell.image_size % 20 == 0 else 16
+    if cell.backbone == "vit_micro":
+        return cell.image_size // 8 if cell.image_size > 128 else 8
+    return 20 if cell.image_size % 20 == 0 else 16
 
 
 def decoder_width(cell: Cell) -> int:

@@ -3,13 +3,10 @@
 import dataclasses
 import os
 import shutil
-import statistics
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from PIL import Image
 
 from experiments.benchmarks.cell import Cell

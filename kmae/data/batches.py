@@ -71,11 +71,15 @@ class Batches(keras.utils.PyDataset):
             images = tf.ensure_shape(images, (batch, *self.store.image_shape))
             return images if self.labels is None else (images, tf.gather(self.labels, positions))
 
+        # The end of an epoch would wait for the autotuner's thread to wake, which can take as long as the epoch.
+        options = tf.data.Options()
+        options.autotune.enabled = False
         dataset = (
             tf.data.Dataset.from_generator(self._next_epoch, output_signature=tf.TensorSpec((batch,), tf.int64))
             .apply(tf.data.experimental.assert_cardinality(len(self)))
             .map(tf.autograph.experimental.do_not_convert(load), num_parallel_calls=_WORKERS)
             .prefetch(2)
+            .with_options(options)
         )
         dataset.batches = self
         return dataset

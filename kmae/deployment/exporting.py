@@ -5,21 +5,19 @@ import dataclasses
 import importlib.util
 import io
 import json
-import math
 import os
 import tempfile
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
-from unittest import mock
 
 import keras
 import numpy as np
 
 from kmae import fusion, startup
 from kmae.deployment.predicting import RunLike, open_run, refuse_existing
-from kmae.models import Classifier, transformer
+from kmae.models import Classifier
 from kmae.training.run_folder import Run
 from kmae.training.scoring import decision_rule
 from kmae.training.training_sample import TrainingSample
@@ -116,16 +114,10 @@ def _write(classifier: Classifier, format: Format, path: Path) -> None:
     with (
         contextlib.redirect_stdout(io.StringIO()),  # the converters list every weight
         fusion.switched_off(),
-        mock.patch.object(transformer, "_exact_gelu", _convertible_gelu),
     ):
         keras.Model(pixels, classifier(pixels)).export(
             str(path), format.keras_name, verbose=False, input_signature=signature, **format.settings
         )
-
-
-def _convertible_gelu(x: transformer.Tensor) -> transformer.Tensor:
-    """LiteRT has no erf, but its converter knows GELU when it is written in just this order."""
-    return x * 0.5 * (keras.ops.erf(x * math.sqrt(0.5)) + 1)
 
 
 def _check_images(run: Run) -> np.ndarray:

@@ -5,28 +5,19 @@ from typing import Any
 import keras
 from keras import ops
 
-from kmae.losses import CrossEntropy, TripletSemiHardLoss
+from kmae.losses import TripletSemiHardLoss
 from kmae.models.task import Task
 from kmae.models.transformer import Tensor
 from kmae.models.vit import ViT
 
-_GUIDE_SCALE = 8.0  # vectors of length 1 would need a large kernel for a confident answer
-
 
 @keras.saving.register_keras_serializable("kmae")
 class Embedder(Task):
-    """Pixels -> embeddings of length 1: the backbone, dropout, batch normalisation and L2 normalisation.
+    """Pixels -> embeddings of length 1: the backbone, dropout, batch normalisation and L2 normalisation."""
 
-    Args:
-        guide_classes: With the number of classes, training adds the cross-entropy of a linear head on the embeddings.
-            A semi-hard negative lies just beyond its positive, so the triplet loss alone pulls classes apart slowly.
-    """
+    config_names = ("dropout_rate", "token_drop")
 
-    config_names = ("dropout_rate", "guide_classes", "token_drop")
-
-    def __init__(
-        self, backbone: ViT, dropout_rate: float = 0.1, guide_classes: int | None = None, **kwargs: Any
-    ) -> None:
+    def __init__(self, backbone: ViT, dropout_rate: float = 0.1, **kwargs: Any) -> None:
         super().__init__(backbone, **kwargs)
         self.dropout_rate, self.width = dropout_rate, backbone.width
         self.dropout = keras.layers.Dropout(dropout_rate, dtype="float32", name="dropout")
@@ -34,10 +25,6 @@ class Embedder(Task):
             momentum=0.9, epsilon=1e-5, dtype="float32", name="batch_norm"
         )
         self.batch_norm.build((None, self.width))
-        self.guide_classes = guide_classes
-        if guide_classes:
-            self.guide = keras.layers.Dense(guide_classes, dtype="float32", name="guide")
-            self.guide.build((None, self.width))
         self.build(self.input_shape)
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
@@ -49,19 +36,9 @@ class Embedder(Task):
     def compute_output_spec(self, images: Any, training: bool = False) -> keras.KerasTensor:
         return keras.KerasTensor((images.shape[0], self.width), "float32")
 
-    def compute_loss(
-        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
-    ) -> Tensor:
-        loss = super().compute_loss(x, y, y_pred, sample_weight, training)
-        if self.guide_classes:
-            loss += CrossEntropy(label_smoothing=0.1)(y, ops.softmax(self.guide(y_pred * _GUIDE_SCALE)), sample_weight)
-        return loss
-
     def trace_layers(self, images: keras.KerasTensor) -> None:
         super().trace_layers(images)
-        embeddings = self.project(self.backbone(images))
-        if self.guide_classes:
-            self.guide(embeddings)
+        self.project(self.backbone(images))
 
     def default_loss(self) -> keras.losses.Loss:
         return TripletSemiHardLoss()

@@ -6,6 +6,7 @@ from typing import Literal
 from tfrecords_builder import InputError
 
 SizeName = Literal["vit_micro", "vit_tiny", "vit_small", "vit_base"]
+_LARGE_IMAGE = 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +18,8 @@ class Size:
     patch_sizes: tuple[int, ...]  # the first that divides the image is the default
 
     def patch_for(self, image_size: int) -> int:
+        if self.image_size < _LARGE_IMAGE < image_size and image_size % 8 == 0:
+            return image_size // 8  # a CPU's backbone keeps its 8 by 8 grid, or it would be the slowest of all
         return next((patch for patch in self.patch_sizes if image_size % patch == 0), self.patch_sizes[-1])
 
 

@@ -92,9 +92,9 @@ def _attention_weights(products: Tensor, scale: Tensor) -> Tensor:
 
 @fused
 def _exact_gelu(x: Tensor) -> Tensor:
-    # Written with erf, because ONNX has no operator for the erfc that `ops.gelu` uses.
+    # ONNX lacks the erfc that `ops.gelu` uses, and LiteRT's converter knows GELU only when it is written just so.
     precise = ops.cast(x, "float32")
-    return ops.cast(precise * (0.5 + 0.5 * ops.erf(precise * math.sqrt(0.5))), x.dtype)
+    return ops.cast(precise * 0.5 * (ops.erf(precise * math.sqrt(0.5)) + 1), x.dtype)
 
 
 @fused

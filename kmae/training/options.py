@@ -41,7 +41,7 @@ class TrainOptions:
     paper: Paper | None = option(None, "Whose settings --recipe=paper takes. Default: the experiment's own paper.")
     backbone: SizeName | None = option(None, "The ViT's size. Default: vit_small; on phantoms, vit_micro.")
     image_size: int | None = option(None, "The side of the model's input. Default: the backbone's.")
-    patch_size: int | None = option(None, "The side of a patch. Default: 20 or 16; for vit_micro, 8.")
+    patch_size: int | None = option(None, "The side of a patch. Default: by the backbone and the image size.")
     pretrained: str | None = option(None, "A run, or published weights by name or folder, in place of pretraining.")
     pretrain_data: tuple[str, ...] = option((), "Further datasets or image folders to pool for pretraining.")
     match_patients: bool = option(True, MATCH_PATIENTS_HELP)

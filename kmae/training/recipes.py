@@ -32,7 +32,6 @@ class Recipe:
     balanced: bool = True
     label_smoothing: float = 0.0
     grade_margin: float = 0.0
-    guided_triplets: bool = False
     probe_images: int | None = None  # the most training images that the probe embeds each epoch
     calibrate: bool = False
 
@@ -48,7 +47,7 @@ DEFAULT = Recipe(
 
 MICRO = replace(
     DEFAULT,
-    pretrain=Stage(epochs=20, learning_rate=1.5e-3, min_steps=400),
+    pretrain=Stage(epochs=20, learning_rate=1.5e-3, min_steps=280),
     finetune=Stage(epochs=12, learning_rate=1e-3, min_steps=300, layer_decay=0.8, token_drop=0.25),
 )
 

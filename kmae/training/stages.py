@@ -72,7 +72,7 @@ def finetuner(plan: Plan, backbone: ViT, data: ImageData) -> Embedder | Classifi
     shared: dict[str, Any] = {"augmentation": stage.augmentation, "token_drop": stage.token_drop}
     model: Embedder | Classifier
     if plan.experiment.finetuning == "triplet":
-        model = Embedder(backbone, guide_classes=len(space.classes) if recipe.guided_triplets else None, **shared)
+        model = Embedder(backbone, **shared)
         loss: Any = losses.TripletSemiHardLoss(grade_margin=recipe.grade_margin * (space.kind == "grades"))
         loss = losses.addons_triplet_loss() if plan.options.triplet_loss == "addons" else loss
     else:

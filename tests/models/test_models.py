@@ -138,3 +138,7 @@ def test_decisions_weigh_rare_classes_and_take_the_median_grade():
 def test_a_misfit_is_named(make, message):
     with pytest.raises(kmae.InputError, match=message):
         make()
+
+
+def test_vit_micro_stays_small_on_large_images():
+    assert [kmae.ViT.from_preset("vit_micro", (size, size, 1), depth=1).grid[0] for size in (32, 64, 320)] == [4, 8, 8]
