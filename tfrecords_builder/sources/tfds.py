@@ -15,7 +15,7 @@ def read_tfds(options: BuildOptions, scratch: Path | None) -> Listing:
         import tensorflow as tf
         import tensorflow_datasets as tfds
     except ImportError as error:
-        raise InputError(f"Reading a TFDS dataset needs `pip install kmae[tfds]` ({error}).") from None
+        raise InputError(f'Reading a TFDS dataset needs pip install ".[tfds]" ({error}).') from None
     try:
         if (folder := Path(options.input).expanduser()).is_dir():
             builder = tfds.builder_from_directory(folder)
