@@ -14,8 +14,14 @@ import keras
 from tfrecords_builder import InputError
 
 
+@keras.saving.register_keras_serializable("kmae")
+def addons_triplet_loss(y_true: Any, y_pred: Any) -> Any:
+    """Addons' own function, in a form that Keras can save with a model."""
+    return load_addons_loss()(y_true, y_pred)
+
+
 @functools.cache
-def addons_triplet_loss() -> Callable[..., Any]:
+def load_addons_loss() -> Callable[..., Any]:
     """`tfa.losses.triplet_semihard_loss`, loaded without the package's `__init__` files, which fail on Keras 3."""
     package = importlib.util.find_spec("tensorflow_addons")
     if keras.backend.backend() != "tensorflow" or package is None or not package.submodule_search_locations:

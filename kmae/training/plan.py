@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kmae.losses import addons_triplet_loss
+from kmae.losses.addons import load_addons_loss
 from kmae.models import published
 from kmae.models.presets import SIZES, check_patch_divides
 from kmae.training.experiments import EXPERIMENTS, Experiment
@@ -67,7 +67,7 @@ def make_plan(options: TrainOptions) -> Plan:
     if options.pretrain_data and not experiment.pretraining:
         raise InputError("--pretrain_data is given, but this run does not pretrain. Drop it, or add --pretrain_epochs.")
     if options.triplet_loss == "addons" and experiment.finetuning == "triplet":
-        addons_triplet_loss()
+        load_addons_loss()
 
     start: Start = (
         "published" if backbone not in SIZES else "pretrained" if parent or experiment.pretraining else "random"

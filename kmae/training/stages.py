@@ -74,7 +74,7 @@ def finetuner(plan: Plan, backbone: ViT, data: ImageData) -> Embedder | Classifi
     if plan.experiment.finetuning == "triplet":
         model = Embedder(backbone, **shared)
         loss: Any = losses.TripletSemiHardLoss(grade_margin=recipe.grade_margin * (space.kind == "grades"))
-        loss = losses.addons_triplet_loss() if plan.options.triplet_loss == "addons" else loss
+        loss = losses.addons_triplet_loss if plan.options.triplet_loss == "addons" else loss
     else:
         model = Classifier(backbone, space.classes, space.multilabel, ordered=space.kind == "grades", **shared)
         loss = "auto" if space.multilabel else losses.CrossEntropy(recipe.label_smoothing)

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kmae
-from kmae.losses import TripletSemiHardLoss, addons_triplet_loss
+from kmae.losses import TripletSemiHardLoss
+from kmae.losses.addons import load_addons_loss
 from tests.support import ON_TENSORFLOW, needs_tensorflow, numpy, value_and_gradient
 
 METRICS = ["L2", "squared-L2", "angular"]
@@ -52,7 +53,7 @@ def addons():
         importlib.util.find_spec("tensorflow_addons") or os.environ.get("KMAE_REQUIRE_ADDONS")
     ):
         pytest.skip("needs TensorFlow Addons, which exists for Python 3.11 only")
-    return addons_triplet_loss()
+    return load_addons_loss()
 
 
 @pytest.mark.parametrize("metric", METRICS)

@@ -98,6 +98,7 @@ def test_unlabelled_images_can_be_pretrained_on_and_further(triplet_run, run, ph
         more.classifier()
 
 
+@pytest.mark.slow
 def test_the_fundus_method_runs_under_its_paper_recipe(run):
     finished = run(experiment="contrastive", recipe="paper", pretrain_epochs=1, epochs=1)
     first = pd.read_csv(finished.path / "history.csv").iloc[0]

@@ -12,6 +12,7 @@ from kmae.training import stages
 from tfrecords_builder import BuildOptions
 
 
+@pytest.mark.slow
 def test_a_study_pretrains_once_and_on_a_second_start_only_finishes(options, tmp_path, monkeypatch):
     fit, fits = stages._fit, []
     monkeypatch.setattr(stages, "_fit", lambda name, *rest: (fits.append(name), fit(name, *rest)))
@@ -33,6 +34,7 @@ def test_a_study_pretrains_once_and_on_a_second_start_only_finishes(options, tmp
         kmae.run_study(grid, dataclasses.replace(options, epochs=5))
 
 
+@pytest.mark.slow
 def test_folds_test_each_image_once_with_a_model_that_never_saw_it(options, tmp_path):
     options = dataclasses.replace(options, output=str(tmp_path), pretrain_epochs=1)
     kmae.run_study(kmae.Grid(("mae",), seeds=(0,), folds=2), options)
