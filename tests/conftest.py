@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import kmae  # before any test imports Keras: it picks a backend that is installed
+from tfrecords_builder import BuildOptions, build
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=30, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -19,13 +22,9 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def phantom_folder(tmp_path_factory):
-    from kmae import write_phantoms
-
-    return write_phantoms(tmp_path_factory.mktemp("source") / "phantoms", labelled=150, unlabelled=30)
+    return kmae.write_phantoms(tmp_path_factory.mktemp("source") / "phantoms", labelled=150, unlabelled=30)
 
 
 @pytest.fixture(scope="session")
 def phantom_dataset(phantom_folder):
-    from tfrecords_builder import BuildOptions, build
-
     return build(BuildOptions(phantom_folder, phantom_folder.with_name("dataset"), image_size=32))
