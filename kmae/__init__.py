@@ -10,12 +10,15 @@ from kmae.deployment.exporting import export_run
 from kmae.deployment.predicting import Predictor, predict_files
 from kmae.deployment.pruning import PruneOptions, prune_run
 from kmae.deployment.saving import save_run
+from kmae.devices import all_devices, join_hosts
 from kmae.models import Augmentation, Classifier, ContrastivePairs, Embedder, MaskedAutoencoder, ViT
 from kmae.optimizer import AdamW
+from kmae.resuming import Checkpoints
 from kmae.training import (
     BestEpoch,
     Grid,
     LogisticProbe,
+    Machines,
     TrainOptions,
     calibrate,
     evaluate_run,
@@ -28,6 +31,7 @@ __all__ = [
     "AdamW",
     "Augmentation",
     "BestEpoch",
+    "Checkpoints",
     "Classifier",
     "ContrastivePairs",
     "Embedder",
@@ -35,15 +39,18 @@ __all__ = [
     "ImageData",
     "InputError",
     "LogisticProbe",
+    "Machines",
     "MaskedAutoencoder",
     "Predictor",
     "PruneOptions",
     "TrainOptions",
     "ViT",
+    "all_devices",
     "calibrate",
     "evaluate_run",
     "explain_image",
     "export_run",
+    "join_hosts",
     "load_dataset",
     "losses",
     "predict_files",

@@ -19,7 +19,7 @@ def gpu() -> tuple[str, float] | None:
     if keras.backend.backend() == "jax":
         import jax
 
-        device = jax.devices()[0]
+        device = jax.local_devices()[0]
         if device.platform != "gpu":
             return None
         capability = str(device.compute_capability)  # on AMD cards, a name
@@ -63,9 +63,12 @@ def has_fused_attention(dtype: str, head_width: int) -> bool:
     return keras.backend.backend() == "jax" and card is not None and card[1] >= 8 and suits_cudnn
 
 
-def describe() -> str:
+def describe(devices: int = 1) -> str:
     card = gpu()
-    return f"{card[0] if card else f'{CORES} CPU cores'}, Keras {keras.__version__} on {keras.backend.backend()}"
+    kind = card[0] if card else f"{CORES} CPU cores"
+    return (
+        f"{kind}{f', {devices} devices' if devices > 1 else ''}, Keras {keras.__version__} on {keras.backend.backend()}"
+    )
 
 
 def unused_gpu_advice() -> str | None:

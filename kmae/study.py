@@ -1,11 +1,10 @@
-"""Compares experiments over label fractions and seeds. Started again, it skips the finished cells.
+"""Compares experiments over label fractions and seeds. Started again, it continues.
 
 python -m kmae.study --flagfile=experiments/thesis.flags --data=xrays --output=study
 python -m kmae.study --experiments=bce,triplet --folds=5 --backbone=vit_micro --data=xrays --output=study
 """
 
-from kmae import hardware
-from kmae.training import Grid, TrainOptions, run_study
+from kmae.training import Grid, Machines, TrainOptions, run_study
 from kmae.training.options import OWN_BUILDER_FLAGS
 from kmae.training.study import GRID_FLAGS
 from tfrecords_builder import BuildOptions
@@ -13,12 +12,17 @@ from tfrecords_builder.command import define_flags, from_flags, run_command
 
 
 def main() -> None:
-    hardware.cache_compilations()
-    run_study(from_flags(Grid), from_flags(TrainOptions, GRID_FLAGS), from_flags(BuildOptions, OWN_BUILDER_FLAGS))
+    run_study(
+        from_flags(Grid),
+        from_flags(TrainOptions, GRID_FLAGS),
+        from_flags(BuildOptions, OWN_BUILDER_FLAGS),
+        from_flags(Machines),
+    )
 
 
 if __name__ == "__main__":
     define_flags(Grid)
     define_flags(TrainOptions, GRID_FLAGS)
+    define_flags(Machines)
     define_flags(BuildOptions, OWN_BUILDER_FLAGS)
     run_command(main)

@@ -1,10 +1,19 @@
 """Small models and gradients for the tests, on either backend."""
 
+import dataclasses
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import kmae  # isort: skip  # starts Keras quietly
 
 import keras
 import numpy as np
 import pytest
+
+from kmae.models import presets
+from kmae.training import recipes
 
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 needs_tensorflow = pytest.mark.skipif(not ON_TENSORFLOW, reason="needs the TensorFlow backend")
@@ -13,6 +22,32 @@ needs_tensorflow = pytest.mark.skipif(not ON_TENSORFLOW, reason="needs the Tenso
 def tiny_vit(channels=1, size=16, **overrides):
     settings = {"patch_size": 4, "width": 16, "depth": 2, "heads": 2, "precision": "float32"}
     return kmae.ViT((size, size, channels), **settings | overrides)
+
+
+def shrink_micro(patch):
+    """Whole runs in seconds: one narrow block, and no floor in steps."""
+    micro = recipes.MICRO
+    stages = {name: dataclasses.replace(getattr(micro, name), min_steps=0) for name in ("pretrain", "finetune")}
+    patch.setitem(presets.SIZES, "vit_micro", presets.Size(16, 1, 1, 32, (8,)))
+    patch.setattr(recipes, "MICRO", dataclasses.replace(micro, **stages))
+
+
+def start(module, *arguments, cwd=None):
+    """`python -m module`, with its standard error in its output."""
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    return subprocess.Popen(
+        command, cwd=cwd, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+
+
+def finish(process, status=0):
+    try:
+        output = process.communicate(timeout=900)[0]
+    finally:
+        process.kill()
+    assert process.returncode == status, output
+    return output
 
 
 def pixels(count=8, channels=1, size=16, seed=0):

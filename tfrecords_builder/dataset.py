@@ -1,6 +1,7 @@
 """A built dataset, read back without TensorFlow."""
 
 import functools
+import hashlib
 import itertools
 import json
 import os
@@ -74,6 +75,15 @@ class Dataset:
         import pandas as pd  # slow to import, and a build does not need it
 
         return pd.DataFrame(self._columns)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Differs for other images, labels, splits or preprocessing, and is the same for a copy or a rebuild."""
+        digest = hashlib.blake2b(repr((self.classes, self.positive_class, self.preprocessing)).encode(), digest_size=6)
+        fingerprints = Identities.load(self.path / layout.INDEX_NUMBERS).fingerprints
+        for part in (fingerprints, self.labels, self._columns["group"], np.array(self._columns["split"], "S2")):
+            digest.update(part.tobytes())
+        return digest.hexdigest()
 
     def __len__(self) -> int:
         return len(self.labels)

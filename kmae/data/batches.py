@@ -1,5 +1,6 @@
 """Parallel, prefetched batches for `model.fit`: a `tf.data` pipeline on TensorFlow, a `PyDataset` elsewhere."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -8,6 +9,7 @@ import keras
 import numpy as np
 
 from kmae import hardware
+from kmae.data import sampling
 from kmae.data.store import ImageStore
 from kmae.evaluation import LabelSpace
 
@@ -20,6 +22,9 @@ _WORKERS = min(hardware.CORES, 8)
 class Batches(keras.utils.PyDataset):
     """uint8 images, or (images, labels). `plan(epoch)` lists the positions in `rows` that make up each batch."""
 
+    # Keras begins passes that it never uses, so counting passes is not counting epochs. A callback can steer instead.
+    steered = False
+
     def __init__(
         self, store: ImageStore, rows: np.ndarray, plan: Plan, labels: np.ndarray | None, label_space: LabelSpace | None
     ) -> None:
@@ -28,15 +33,20 @@ class Batches(keras.utils.PyDataset):
         self._pool = ThreadPoolExecutor(_WORKERS)
         self.store, self.rows, self.plan, self.label_space = store, rows, plan, label_space
         self.labels = None if labels is None else labels.astype("int32")
+        self.epochs_fitted = 0
         self.start_at(0)
         self.batch_size = len(self._batches[0])
+        self.is_even = len(self._batches[-1]) == self.batch_size
 
-    def start_at(self, epoch: int) -> None:
-        self._epoch, self._batches = epoch, self.plan(epoch)
+    def start_at(self, epoch: int, step: int = 0) -> None:
+        """The next pass begins with that epoch's `step`."""
+        batches = list(self.plan(epoch))
+        self._epoch, self._batches = epoch, batches[step:] + batches[:step]
         self._ahead: dict[int, Future[Any]] = {}
 
     def on_epoch_end(self) -> None:
-        self.start_at(self._epoch + 1)
+        if not self.steered:
+            self.start_at(self._epoch + 1)
 
     def __len__(self) -> int:
         return len(self._batches)
@@ -52,24 +62,35 @@ class Batches(keras.utils.PyDataset):
         yield from map(self.__getitem__, range(len(self)))
         self.on_epoch_end()
 
+    def describe(self) -> str:
+        """Differs for other images, labels or batches."""
+        digest = hashlib.blake2b(self.store.digest().encode(), digest_size=6)
+        for part in (self.rows, *self.plan(0), *([] if self.labels is None else [self.labels])):
+            digest.update(part.tobytes())
+        return f"{len(self.rows):,} images in batches of {self.batch_size}, digest {digest.hexdigest()}"
+
     def _next_epoch(self) -> Iterator[np.ndarray]:
         batches = self._batches
         self.on_epoch_end()
         return iter(batches)
 
     def _load(self, positions: np.ndarray) -> Any:
-        images = self.store.read(self.rows[positions])
+        return self._with_labels(self.store.read(self.rows[positions]), positions)
+
+    def _with_labels(self, images: np.ndarray, positions: np.ndarray) -> Any:
         return images if self.labels is None else (images, self.labels[positions])
 
     def as_tf_dataset(self) -> Feed:
         import tensorflow as tf
 
-        batch = self.batch_size if len(self._batches[-1]) == self.batch_size else None
+        batch = self.batch_size if self.is_even else None
+        empty = self._with_labels(np.empty((0, *self.store.image_shape), np.uint8), np.empty(0, int))
+        parts = tf.nest.flatten(empty)
 
         def load(positions: tf.Tensor) -> Any:
-            images = tf.numpy_function(self.store.read, [tf.gather(self.rows, positions)], tf.uint8, stateful=False)
-            images = tf.ensure_shape(images, (batch, *self.store.image_shape))
-            return images if self.labels is None else (images, tf.gather(self.labels, positions))
+            loaded = tf.numpy_function(self._load, [positions], [part.dtype for part in parts], stateful=False)
+            shaped = map(tf.ensure_shape, tf.nest.flatten(loaded), [(batch, *part.shape[1:]) for part in parts])
+            return tf.nest.pack_sequence_as(empty, list(shaped))
 
         # The end of an epoch would wait for the autotuner's thread to wake, which can take as long as the epoch.
         options = tf.data.Options()
@@ -86,6 +107,53 @@ class Batches(keras.utils.PyDataset):
 
     def for_backend(self) -> Feed:
         return self.as_tf_dataset() if keras.backend.backend() == "tensorflow" else self
+
+
+class EvenBatches(Batches):
+    """Another feed's batches as a compiled step needs them: all of one size, which the devices can share.
+
+    Images without labels come as (images, weights, weights), where an image that only fills a batch weighs nothing.
+
+    Args:
+        share: Which part of each batch this host reads, and of how many.
+        pieces: Splits each batch into so many steps, whose gradients the optimizer adds up.
+    """
+
+    steered = True
+
+    def __init__(self, source: Batches, devices: int = 1, share: tuple[int, int] = (0, 1), pieces: int = 1) -> None:
+        size = source.batch_size + -source.batch_size % (devices * pieces)
+        self.source, self._weight = source, np.float32(len(source) * size / len(source.rows))
+
+        def plan(epoch: int) -> np.ndarray:
+            steps = sampling.evened(source.plan(epoch), size).reshape(-1, size // pieces)
+            return np.split(steps, share[1], axis=1)[share[0]]
+
+        super().__init__(source.store, source.rows, plan, source.labels, source.label_space)
+
+    def describe(self) -> str:
+        return self.source.describe()
+
+    def _load(self, positions: np.ndarray) -> Any:
+        return self._with_labels(self.store.read(self.rows[sampling.unmarked(positions)]), positions)
+
+    def _with_labels(self, images: np.ndarray, positions: np.ndarray) -> Any:
+        if self.labels is not None:
+            return images, self.labels[sampling.unmarked(positions)]
+        weights = (positions >= 0) * self._weight
+        return images, weights, weights
+
+
+class Steering(keras.callbacks.Callback):
+    """Gives each epoch of a `fit` batches of its own, going on from those of an earlier `fit`."""
+
+    def __init__(self, batches: EvenBatches) -> None:
+        super().__init__()
+        self.batches = batches
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self.batches.start_at(self.batches.source.epochs_fitted)
+        self.batches.source.epochs_fitted += 1
 
 
 def batches_behind(feed: Any) -> Batches | None:

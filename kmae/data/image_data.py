@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -82,13 +82,11 @@ class ImageData:
 
     def pretraining(self, batch_size: int = BATCH_SIZE, seed: int = 0) -> Feed:
         """Images alone: the training split, labelled or not, and the pool. Never a held-out patient."""
-        return self._shuffled(self.rows("train"), batch_size, 1, seed, labelled=False)
+        return self._each_once(self.rows("train"), batch_size, lambda epoch: [seed, epoch])
 
     def pretraining_validation(self, batch_size: int = BATCH_SIZE) -> Feed:
         """Held-out images alone, for a pretraining's `validation_data`."""
-        rows = self.rows("validation")
-        plan = sampling.shuffled_batches(len(rows), batch_size, 1, np.random.default_rng(0))
-        return Batches(self.store, rows, lambda epoch: plan, None, None).for_backend()
+        return self._each_once(self.rows("validation"), batch_size, lambda epoch: [0])
 
     def train(
         self,
@@ -121,12 +119,17 @@ class ImageData:
         plan = sampling.in_order(len(rows), batch_size)
         return Batches(self.store, rows, lambda epoch: plan, self.labels[rows], self.label_space).for_backend()
 
-    def _shuffled(self, rows: np.ndarray, batch_size: int, min_steps: int, seed: int, labelled: bool = True) -> Feed:
+    def _each_once(self, rows: np.ndarray, batch_size: int, seeds: Callable[[int], list[int]]) -> Feed:
+        def plan(epoch: int) -> list[np.ndarray]:
+            return sampling.each_once(len(rows), batch_size, np.random.default_rng(seeds(epoch)))
+
+        return Batches(self.store, rows, plan, None, None).for_backend()
+
+    def _shuffled(self, rows: np.ndarray, batch_size: int, min_steps: int, seed: int) -> Feed:
         def plan(epoch: int) -> np.ndarray:
             return sampling.shuffled_batches(len(rows), batch_size, min_steps, np.random.default_rng([seed, epoch]))
 
-        labels, space = (self.labels[rows], self.label_space) if labelled else (None, None)
-        return Batches(self.store, rows, plan, labels, space).for_backend()
+        return Batches(self.store, rows, plan, self.labels[rows], self.label_space).for_backend()
 
     def _required_rows(self, split: str) -> np.ndarray:
         if self.label_space and not len(rows := self.labelled_rows(split)):
@@ -202,7 +205,7 @@ def open_dataset(path: str | os.PathLike[str], options: BuildOptions, build_in: 
     """Opens a built dataset, or builds one from images: in `build_in`, or in a folder that lasts as long as it does."""
     if is_dataset(Path(path).expanduser()):
         return Dataset(path)
-    if build_in is not None and is_dataset(build_in):  # by an earlier start of the same study
+    if build_in is not None and is_dataset(build_in):  # by an earlier start of the same run
         return Dataset(build_in)
     if build_in is not None:
         return build(dataclasses.replace(options, input=str(path), output=str(build_in)))

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
@@ -39,6 +40,21 @@ def fold_numbers(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int =
 
 def in_order(count: int, batch_size: int) -> list[np.ndarray]:
     return [np.arange(start, min(start + batch_size, count)) for start in range(0, count, batch_size)]
+
+
+def each_once(count: int, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Shuffled batches, of which the last may be short."""
+    return np.split(rng.permutation(count), range(batch_size, count, batch_size))
+
+
+def evened(batches: Sequence[np.ndarray] | np.ndarray, size: int) -> np.ndarray:
+    """(steps, size): the positions in their order, shared out evenly. Repeats fill up, marked as `~position`."""
+    parts = np.array_split(np.concatenate(batches), len(batches))
+    return np.stack([part if len(part) == size else np.r_[part, ~np.resize(part, size - len(part))] for part in parts])
+
+
+def unmarked(positions: np.ndarray) -> np.ndarray:
+    return np.where(positions < 0, ~positions, positions)
 
 
 def shuffled_batches(count: int, batch_size: int, min_steps: int, rng: np.random.Generator) -> np.ndarray:

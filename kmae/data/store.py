@@ -1,5 +1,7 @@
 """A dataset's images at the size and channels of a model."""
 
+import hashlib
+
 import numpy as np
 
 from tfrecords_builder import Dataset, InputError
@@ -32,6 +34,9 @@ class ImageStore:
             self._cache[missing] = self._decode(missing)
             self._cached[missing] = True
         return self._cache.take(rows, axis=0)
+
+    def digest(self) -> str:
+        return hashlib.blake2b(repr([self.image_shape, *(d.digest for d in self.datasets)]).encode()).hexdigest()
 
     def _decode(self, rows: np.ndarray) -> np.ndarray:
         size, _, channels = self.image_shape

@@ -15,7 +15,7 @@ from kmae.deployment.inputs import Source, model_pixels
 from kmae.deployment.predicting import Predictor, RunLike, refuse_existing
 from kmae.evaluation.predictions import NO_FINDING
 from kmae.evaluation.report.style import figure_style, label
-from kmae.training.run_folder import atomically
+from kmae.files import atomically
 from tfrecords_builder import InputError
 
 _PICTURE_TYPES = (".png", ".pdf", ".svg", ".jpg")

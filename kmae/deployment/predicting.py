@@ -14,8 +14,9 @@ from kmae.deployment.familiarity import Familiarity
 from kmae.deployment.inputs import Inputs, Source, model_pixels, named_images
 from kmae.deployment.network import Readout, vit_of
 from kmae.evaluation import predictions_table, write_csv
+from kmae.files import atomically
 from kmae.models import copy_model
-from kmae.training.run_folder import Run, atomically
+from kmae.training.run_folder import Run
 from kmae.training.training_sample import TrainingSample
 from tfrecords_builder import InputError
 from tfrecords_builder.images import UnreadableImage

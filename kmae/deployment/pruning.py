@@ -11,9 +11,11 @@ from kmae.deployment.depths import PROBES, cut, depth_figure, probe_depths
 from kmae.deployment.network import vit_of
 from kmae.evaluation.formatting import in_sentence
 from kmae.evaluation.report.style import figure_style
+from kmae.files import write_text
 from kmae.models import ViT
 from kmae.training import TrainOptions, run_folder, sources
 from kmae.training.experiments import EXPERIMENTS
+from kmae.training.output_folder import new_folder
 from kmae.training.plan import Plan, make_plan
 from kmae.training.run import train
 from kmae.training.run_folder import Run
@@ -74,7 +76,7 @@ def prune_run(options: PruneOptions) -> Pruning:
     metric = evaluation.headline_metric(space)
     whole = run.metrics["validation"][metric]["value"]
 
-    with run_folder.new_folder(options.output, "pruned") as folder:
+    with new_folder(options.output, "pruned") as folder:
         probed = data.with_unseen_held_out(run.trained_on(), "the run trained on")
         probes = tuple(dict.fromkeys(["logistic", *options.probes]))
         table = probe_depths(vit, probed.with_label_fraction(info.label_fraction, info.seed), probes, info.seed)
@@ -89,12 +91,11 @@ def prune_run(options: PruneOptions) -> Pruning:
             return Pruning(folder, table, None)
 
         flags = as_flags(dataclasses.replace(options, run=str(run.path.resolve()), data=plan.options.data), ["output"])
-        run_folder.write_text(folder / run_folder.FLAGS, "\n".join([*flags, ""]))
+        write_text(folder / run_folder.FLAGS, "\n".join([*flags, ""]))
         note = f"Pruned to the first {depth} of {vit.depth} blocks of a {info.experiment} run."
         data = dataclasses.replace(data, notes=(note,))
-        results = train(dataclasses.replace(plan, parent=_CutRun(run, cut(vit, depth))), data, folder)
-        evaluation.write_run_report(folder, results)
-    pruned, share = Run(folder), results.info.multiply_accumulates / info.multiply_accumulates
+        train(dataclasses.replace(plan, parent=_CutRun(run, cut(vit, depth))), data, folder)
+    pruned, share = Run(folder), evaluation.read_results(folder).info.multiply_accumulates / info.multiply_accumulates
     print(f"Kept {depth} of {vit.depth} blocks, and {share:.1%} of the multiply-accumulates.")
     print(f"Validation {in_sentence(metric)}: {pruned.metrics['validation'][metric]['value']:.3f}, from {whole:.3f}.")
     print(f"The pruned run is in {folder}. Open its depths.png and report.html.")

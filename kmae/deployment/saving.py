@@ -13,7 +13,8 @@ from kmae.deployment.network import vit_of
 from kmae.models import Classifier, Embedder, ViT, copy_model
 from kmae.models.presets import SIZES
 from kmae.training import run_folder, sources
-from kmae.training.run import record_run, save_and_score
+from kmae.training.finishing import record_run, save_and_score
+from kmae.training.output_folder import new_folder
 from kmae.training.run_folder import Run
 from tfrecords_builder import InputError
 
@@ -64,7 +65,7 @@ def save_run(
         hardware=hardware.describe(),
         seconds=0.0,
     )
-    with run_folder.new_folder(os.fspath(output or ""), info.experiment) as folder:
+    with new_folder(output, info.experiment) as folder:
         results = save_and_score(classifier, vit, data, folder, evaluation.RunResults(info, history, None, None))
         history.to_csv(folder / run_folder.HISTORY, index=False)
         evaluation.write_results(folder, results)

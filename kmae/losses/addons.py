@@ -11,13 +11,14 @@ from unittest import mock
 
 import keras
 
+from kmae import replicas
 from tfrecords_builder import InputError
 
 
 @keras.saving.register_keras_serializable("kmae")
 def addons_triplet_loss(y_true: Any, y_pred: Any) -> Any:
     """Addons' own function, in a form that Keras can save with a model."""
-    return load_addons_loss()(y_true, y_pred)
+    return replicas.whole_batch_loss(load_addons_loss(), y_true, y_pred)
 
 
 @functools.cache

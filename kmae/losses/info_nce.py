@@ -5,6 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
+from kmae import replicas
+
 Tensor = Any
 
 
@@ -17,9 +19,14 @@ class InfoNCE(keras.losses.Loss):
         self.temperature = temperature
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        anchors, candidates = ops.normalize(y_true), ops.normalize(y_pred)
-        logits = ops.matmul(anchors, ops.transpose(candidates)) / self.temperature
-        return ops.logsumexp(logits, axis=1) - ops.sum(anchors * candidates, axis=1) / self.temperature
+        return self.among(y_true, replicas.gathered(y_pred), own=y_pred)
+
+    def among(self, anchors: Tensor, candidates: Tensor, counted: Tensor = True, own: Tensor = None) -> Tensor:
+        """Only the `counted` candidates compete. `own` has each anchor's match, where there are more candidates."""
+        anchors, matches = ops.normalize(anchors), ops.normalize(candidates if own is None else own)
+        logits = ops.matmul(anchors, ops.transpose(ops.normalize(candidates))) / self.temperature
+        best = ops.logsumexp(ops.where(counted, logits, -1e9), axis=1)
+        return best - ops.sum(anchors * matches, axis=1) / self.temperature
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"temperature": self.temperature}

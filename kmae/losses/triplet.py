@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from kmae import replicas
 from tfrecords_builder import InputError
 
 Tensor = Any
@@ -63,6 +64,9 @@ class TripletSemiHardLoss(keras.losses.Loss):
         self.margin, self.distance_metric, self.grade_margin = margin, distance_metric, grade_margin
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return replicas.whole_batch_loss(self._of_batch, y_true, y_pred)
+
+    def _of_batch(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         metric = self.distance_metric
         distance = (_METRICS[metric] if isinstance(metric, str) else metric)(y_pred)
         labels = ops.reshape(y_true, (-1, 1))

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from kmae import replicas
 from kmae.fusion import fused
 from kmae.models.transformer import Tensor
 
@@ -59,8 +60,8 @@ class Augmentation(keras.Layer):
         images = ops.cast(images, "float32")
         if not training:
             return images
-        draws = keras.random.uniform((8, ops.shape(images)[0], 1, 1), -1, 1, seed=self.seed, dtype="float32")
-        size, aspect, turn, mirror, right, down, contrast, brightness = ops.unstack(draws, 8)
+        draws = 2 * replicas.uniform(images, 8, self.seed)[..., None, None] - 1
+        size, aspect, turn, mirror, right, down, contrast, brightness = ops.unstack(draws, 8, axis=1)
         side = 1 - (1 - self.zoom) * ops.abs(size)
         aspect = ops.exp(aspect * math.log(self.stretch) / 2)
         wide, tall = ops.minimum(side * aspect, 1), ops.minimum(side / aspect, 1)

@@ -6,8 +6,9 @@ import keras
 import numpy as np
 from keras import ops
 
+from kmae import replicas
 from kmae.losses import InfoNCE
-from kmae.models.mae import MaskedAutoencoder
+from kmae.models.mae import MaskedAutoencoder, weighted_mean
 from kmae.models.task import Task
 from kmae.models.transformer import Tensor
 from kmae.models.vit import ViT, random_order
@@ -47,18 +48,24 @@ class ContrastivePairs(Task):
         patches = drawer.to_patches(images)
         drawn = self.autoencoder.redraw(patches, random_order(images, drawer.patch_count, self.seed))
         error = ops.mean(ops.abs(drawn - drawer.scale(patches)), axis=(1, 2))
-        pairs = ops.concatenate([images, drawer.to_images(drawer.unscale(ops.stop_gradient(drawn)))])
-        original, reconstruction = ops.split(self.features(pairs, training), 2)
+        redrawn = drawer.to_images(drawer.unscale(ops.stop_gradient(drawn)))
+        # A pair lies side by side, so it stays on one device.
+        features = self.features(ops.reshape(ops.stack([images, redrawn], axis=1), (-1, *images.shape[1:])), training)
+        original, reconstruction = features[0::2], features[1::2]
         return {"error": error, "original": original, "reconstruction": reconstruction}
 
     def compute_loss(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
     ) -> Tensor:
-        reconstruction = ops.mean(y_pred["error"])
-        contrastive = ops.mean(InfoNCE(self.temperature).call(y_pred["original"], y_pred["reconstruction"]))
-        self.reconstruction_loss.update_state(reconstruction)
-        self.contrastive_loss.update_state(contrastive)
+        weights = ops.ones_like(y_pred["error"]) if sample_weight is None else ops.cast(sample_weight, "float32")
+        reconstruction = weighted_mean(y_pred["error"], weights)
+        contrastive = replicas.whole_batch_loss(self._contrast, y_pred["original"], y_pred["reconstruction"], weights)
+        self.reconstruction_loss.update_state(reconstruction * replicas.count())
+        self.contrastive_loss.update_state(contrastive * replicas.count())
         return reconstruction + contrastive
+
+    def _contrast(self, originals: Tensor, reconstructions: Tensor, weights: Tensor) -> Tensor:
+        return ops.mean(weights * InfoNCE(self.temperature).among(originals, reconstructions, weights > 0))
 
     def reconstruct(self, images: np.ndarray, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
         return self.autoencoder.reconstruct(images, seed)

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from kmae import replicas
 from kmae.losses import TripletSemiHardLoss
 from kmae.models.task import Task
 from kmae.models.transformer import Tensor
@@ -31,7 +32,10 @@ class Embedder(Task):
         return self.project(self.features(self.augment(images, training), training), training)
 
     def project(self, features: Tensor, training: bool = False) -> Tensor:
-        return ops.normalize(self.batch_norm(self.dropout(features, training=training), training=training))
+        def normalized(batch: Tensor) -> Tensor:
+            return ops.normalize(self.batch_norm(self.dropout(batch, training=training), training=training))
+
+        return replicas.on_whole_batch(normalized, features) if training else normalized(features)
 
     def compute_output_spec(self, images: Any, training: bool = False) -> keras.KerasTensor:
         return keras.KerasTensor((images.shape[0], self.width), "float32")

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from kmae import replicas
 from kmae.hardware import Precision
 from kmae.models.task import Task
 from kmae.models.transformer import BlockStyle, Tensor, blocks, dense, flat, layer_norm, rows_of, sine_positions
@@ -139,7 +140,7 @@ class MaskedAutoencoder(Task):
     def compute_loss(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
     ) -> Tensor:
-        loss, embedding = ops.average(y_pred, weights=sample_weight), self.backbone.embedding
+        loss, embedding = weighted_mean(y_pred, sample_weight), self.backbone.embedding
         if self.backbone.class_token and not self.class_token:  # or Keras warns of a missing gradient
             loss += 0 * ops.sum(embedding.class_token + embedding.class_position)
         return loss
@@ -170,6 +171,11 @@ class MaskedAutoencoder(Task):
         drawn = vit.to_images(vit.unscale(self.redraw(vit.to_patches(ops.convert_to_tensor(images)), order)))
         hidden = (ranks < self.masked_count).reshape(-1, *vit.grid).repeat(vit.patch_size, 1).repeat(vit.patch_size, 2)
         return ops.convert_to_numpy(drawn).round().clip(0, 255).astype("uint8"), hidden
+
+
+def weighted_mean(losses: Tensor, weights: Tensor | None) -> Tensor:
+    """As in Keras's losses, the weights do not enter the divisor, so that the parts of a batch add up to the whole."""
+    return ops.mean(losses if weights is None else losses * ops.cast(weights, "float32")) / replicas.count()
 
 
 def _patch_statistics(patches: Tensor) -> tuple[Tensor, Tensor]:

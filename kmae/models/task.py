@@ -1,9 +1,12 @@
 """What the trainable models share: a backbone, an augmentation, and defaults for `compile`."""
 
+import contextlib
 from typing import Any, Self, TypeVar
 
 import keras
 
+from kmae import devices
+from kmae.data.batches import EvenBatches, Steering, batches_behind
 from kmae.hardware import Precision
 from kmae.models.augmentation import Augmentation
 from kmae.models.own_augmentation import augmenting_with
@@ -40,6 +43,7 @@ class Task(keras.Model):
         is_users = not isinstance(augmentation, Augmentation | None)
         self.augmentation = None if is_users else augmentation
         self._with_users_augmentation = augmenting_with(augmentation) if is_users else None
+        self.own_augmentation_variables = (lambda: augmentation.variables) if is_users else list  # type: ignore[union-attr]
         self.seed = keras.random.SeedGenerator()
 
     @property
@@ -80,11 +84,30 @@ class Task(keras.Model):
             self.train_function = self._with_users_augmentation(self.train_function, self)  # type: ignore[has-type]
 
     def fit(self, x: Any = None, *args: Any, callbacks: Any = None, **kwargs: Any) -> keras.callbacks.History:
-        if hasattr(getattr(x, "batches", x), "start_at"):  # kmae's feeds shuffle themselves, and read ahead in order
-            kwargs.setdefault("shuffle", False)
-        # A score that a callback adds to the logs is seen only by the callbacks after it.
-        ordered = sorted(keras.tree.flatten(callbacks or []), key=lambda c: not getattr(c, "adds_to_logs", False))
-        return super().fit(x, *args, callbacks=[FitSchedule(), *ordered], **kwargs)
+        x, kwargs["validation_data"] = self._evened(x), self._evened(kwargs.get("validation_data"))
+        first: list[keras.callbacks.Callback] = [FitSchedule()]
+        if batches := batches_behind(x):  # kmae's feeds shuffle themselves, and read ahead in order
+            kwargs["shuffle"] = False
+        if isinstance(batches, EvenBatches):
+            first.append(Steering(batches))
+        # A score that a callback adds to the logs is seen only by the callbacks after it. Checkpoints go last.
+        ordered = sorted(
+            keras.tree.flatten(callbacks or []), key=lambda c: hasattr(c, "during_fit") - hasattr(c, "adds_to_logs")
+        )
+        with contextlib.ExitStack() as stack:
+            for callback in ordered:
+                if hasattr(callback, "during_fit"):
+                    stack.enter_context(callback.during_fit(x, ordered))
+            return super().fit(x, *args, callbacks=[*first, *ordered], **kwargs)
+
+    def _evened(self, feed: Any) -> Any:
+        batches = batches_behind(feed)
+        if batches is None or isinstance(batches, EvenBatches):
+            return feed
+        count = devices.count_for(self)
+        if count == 1 and batches.labels is not None and not batches.is_even:
+            return feed  # these are scored, and a repeat would count
+        return EvenBatches(batches, count, devices.hosts_share()).for_backend()
 
     def summary(self, *args: Any, **kwargs: Any) -> None:
         self.trace_layers(keras.KerasTensor(self.input_shape))

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from kmae import hardware, startup
+from kmae import hardware, replicas, startup
 from kmae.models.presets import SIZES, check_patch_divides
 from kmae.models.transformer import BlockStyle, Tensor, blocks, dense, flat, layer_norm, rows_of, sine_positions
 from tfrecords_builder import InputError
@@ -22,8 +22,7 @@ def pick(rows: Tensor, indices: Tensor) -> Tensor:
 
 def random_order(images: Tensor, patches: int, seed: keras.random.SeedGenerator | int) -> Tensor:
     """A permutation of each image's patches, (batch, patches)."""
-    noise = keras.random.uniform((ops.shape(images)[0], patches), seed=seed, dtype="float32")
-    return ops.cast(ops.argsort(noise, axis=1), "int32")
+    return ops.cast(ops.argsort(replicas.uniform(images, patches, seed), axis=1), "int32")
 
 
 class PatchEmbedding(keras.Layer):

@@ -3,6 +3,7 @@
 from kmae.training.best_epoch import BestEpoch
 from kmae.training.calibration import calibrate
 from kmae.training.evaluating import evaluate_run
+from kmae.training.machines import Machines
 from kmae.training.options import TrainOptions
 from kmae.training.probe import LogisticProbe
 from kmae.training.run import run_experiment
@@ -12,6 +13,7 @@ __all__ = [
     "BestEpoch",
     "Grid",
     "LogisticProbe",
+    "Machines",
     "TrainOptions",
     "calibrate",
     "evaluate_run",

@@ -1,5 +1,6 @@
 """Scores the validation split after each epoch, and remembers the best."""
 
+import dataclasses
 from typing import Any
 
 import keras
@@ -32,6 +33,7 @@ class BestEpoch(keras.callbacks.Callback):
         self.best_epoch: int | None = None  # counted from 1
         self.best_scores: dict[str, float] = {}
         self._best_rank = (-np.inf, -np.inf)
+        self._best_weights: list[np.ndarray] = []
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float] | None = None) -> None:
         probabilities, labels = self.outputs(self.validation)
@@ -60,6 +62,18 @@ class BestEpoch(keras.callbacks.Callback):
             return False
         self.best_epoch, self.best_scores, self._best_rank = epoch + 1, found, rank
         return True
+
+    def get_state(self) -> dict[str, Any]:
+        """What `Checkpoints` saves."""
+        space = self.label_space and dataclasses.asdict(self.label_space)
+        best = {"epoch": self.best_epoch, "scores": self.best_scores, "rank": self._best_rank}
+        return best | {"weights": self._best_weights, "label_space": space}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.best_epoch, self.best_scores = state["epoch"], state["scores"]
+        self._best_rank, self._best_weights = tuple(state["rank"]), state["weights"]
+        if space := state["label_space"]:
+            self.label_space = LabelSpace(**space | {"classes": tuple(space["classes"])})
 
     def restore(self) -> None:
         """Gives the model the weights of its best epoch."""

@@ -13,7 +13,8 @@ import pandas as pd
 from kmae import evaluation, hardware
 from kmae.data import ImageData
 from kmae.evaluation import LabelSpace
-from kmae.training import run_folder, scoring, sources
+from kmae.training import scoring, sources
+from kmae.training.output_folder import new_folder
 from kmae.training.run_folder import Run
 from tfrecords_builder import BuildOptions, Dataset, InputError, build, is_dataset
 
@@ -28,7 +29,7 @@ def evaluate_run(
     """Does what `python -m kmae.evaluate` does, and returns the content of metrics.json."""
     began, finished = time.perf_counter(), Run(run)
     classifier, space = finished.classifier(), finished.label_space
-    with run_folder.new_folder(output, "evaluation") as folder, tempfile.TemporaryDirectory() as scratch:
+    with new_folder(output, "evaluation") as folder, tempfile.TemporaryDirectory() as scratch:
         dataset = _dataset(finished, Path(data).expanduser(), building or BuildOptions(), Path(scratch))
         images = ImageData.of(dataset, *finished.image_shape[1:])
         splits = np.where(images.splits == "test", "test", "")

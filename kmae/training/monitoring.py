@@ -8,13 +8,20 @@ from typing import Any
 
 import keras
 import pandas as pd
-from tensorboardX import SummaryWriter
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.summary import scalar
 from tqdm import tqdm
 
-from kmae.training.run_folder import HISTORY, write_text
-from tfrecords_builder import InputError
+from kmae import devices
+from kmae.files import needing_room, write_text
+from kmae.training.run_folder import HISTORY
+from tfrecords_builder import InputError, records
 
 _SHOWN = ("loss", "val_loss", "val_balanced_accuracy", "val_quadratic_kappa", "val_auc")
+
+
+class SettingsFailed(InputError):
+    """Training cannot go on with the settings that it was given."""
 
 
 class Watchdog(keras.callbacks.Callback):
@@ -23,7 +30,7 @@ class Watchdog(keras.callbacks.Callback):
     adds_to_logs = True
     async_safe = True  # or Keras would wait for the device after every step
 
-    def __init__(self, stage: str, batch_size: int) -> None:
+    def __init__(self, stage: str, batch_size: float) -> None:
         super().__init__()
         self.stage, self.batch_size = stage, batch_size
 
@@ -38,11 +45,12 @@ class Watchdog(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if not math.isfinite(logs["loss"]):
             flag = "--pretrain_learning_rate" if self.stage == "pretrain" else "--learning_rate"
-            raise InputError(
+            raise SettingsFailed(
                 f"The loss became {logs['loss']} in {self.stage} epoch {epoch + 1}. "
-                f"Train again with a lower {flag}, or with --precision=float32."
+                f"With a new --output, try a lower {flag}, or --precision=float32."
             )
-        logs["images_per_second"] = self.params["steps"] * self.batch_size / (self._last_step - self._began)
+        steps = self.params["steps"] - self.params.get("skipped_steps", 0)
+        logs["images_per_second"] = steps * self.batch_size / (self._last_step - self._began)
 
 
 class Journal(keras.callbacks.Callback):
@@ -50,28 +58,44 @@ class Journal(keras.callbacks.Callback):
 
     async_safe = True
 
-    def __init__(self, folder: Path, rows: list[dict[str, Any]]) -> None:
+    def __init__(self, folder: Path, rows: list[dict[str, Any]], began: float) -> None:
         super().__init__()
-        self.folder, self.rows, self.stage = folder, rows, ""
+        self.folder, self.rows, self.stage, self._began = folder, rows, "", began
 
     @property
     def history(self) -> pd.DataFrame:
         return pd.DataFrame(self.rows, columns=None if self.rows else ["stage", "epoch", "loss", "images_per_second"])
 
     def save(self) -> None:
-        write_text(self.folder / HISTORY, self.history.to_csv(index=False, lineterminator="\n"))
+        if devices.is_writer():
+            write_text(self.folder / HISTORY, self.history.to_csv(index=False, lineterminator="\n"))
+
+    def get_state(self) -> dict[str, Any]:
+        return {"rows": self.rows, "seconds": self.seconds}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.rows, self._began = state["rows"], time.perf_counter() - state["seconds"]
+
+    @property
+    def seconds(self) -> float:
+        """Of the run so far, over all its starts."""
+        return time.perf_counter() - self._began
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._board = SummaryWriter(str(self.folder / "tensorboard" / self.stage))
+        self._boarded = 0
         self._bar = tqdm(
             total=self.params["epochs"] * self.params["steps"],
             desc=self.stage,
             unit="step",
             leave=False,
             smoothing=0.02,
-            disable=None,  # a log file gets the line for each epoch only
+            disable=None if devices.is_writer() else True,  # a log file gets the line for each epoch only
         )
         self._ends = [time.perf_counter()]
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        if len(self._ends) == 1:
+            self._bar.n = self._bar.last_print_n = epoch * self.params["steps"]
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._bar.update()
@@ -79,11 +103,10 @@ class Journal(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self.rows.append({"stage": self.stage, "epoch": epoch + 1, **{name: float(v) for name, v in logs.items()}})
         self.save()
-        for name, value in logs.items():
-            if math.isfinite(value):
-                self._board.add_scalar(name, value, epoch + 1)
+        if devices.is_writer():
+            self._write_board()
         self._ends.append(time.perf_counter())
-        timed = self._ends[1:] if epoch else self._ends  # the first epoch includes compiling
+        timed = self._ends[len(self._ends) > 2 :]  # the first epoch includes compiling
         left = (timed[-1] - timed[0]) / (len(timed) - 1) * (self.params["epochs"] - epoch - 1)
         shown = "  ".join(f"{name} {logs[name]:.3f}" for name in _SHOWN if name in logs)
         self._bar.write(
@@ -92,7 +115,23 @@ class Journal(keras.callbacks.Callback):
         )
         sys.stdout.flush()
 
+    def _write_board(self) -> None:
+        """A stage that is continued writes its file anew, less the epochs that were lost."""
+        # tensorboardX's own writer is a thread, which a full disk would kill and leave the run waiting for.
+        path = self.folder / "tensorboard" / self.stage / "events.out.tfevents.kmae"
+        rows = [row for row in self.rows if row["stage"] == self.stage]
+        events = [
+            Event(wall_time=time.time(), step=row["epoch"], summary=scalar(name, value))
+            for row in rows[self._boarded :]
+            for name, value in row.items()
+            if isinstance(value, float) and math.isfinite(value)
+        ]
+        with needing_room(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("ab" if self._boarded else "wb") as file:
+                file.writelines(records.frame(event.SerializeToString()) for event in events)
+        self._boarded = len(rows)
+
     def close(self) -> None:
         if hasattr(self, "_bar"):
             self._bar.close()
-            self._board.close()

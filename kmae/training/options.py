@@ -24,6 +24,7 @@ _LIMITS = {
     "pretrain_epochs": (0, 10**6),
     "epochs": (0, 10**6),
     "batch_size": (4, 2**15),
+    "accumulate": (1, 2**15),
     "seed": (0, 2**31 - 1),
     "learning_rate": (0, math.inf),
     "pretrain_learning_rate": (0, math.inf),
@@ -36,7 +37,7 @@ class TrainOptions:
 
     experiment: ExperimentName = option("triplet", "What to train.")
     data: str | None = option(None, "A built dataset or an image folder. Default: synthetic phantoms.")
-    output: str | None = option(None, "The run folder to create. Default: runs/EXPERIMENT-TIME.")
+    output: str | None = option(None, "The run folder to create or continue. Default: runs/EXPERIMENT-TIME.")
     recipe: RecipeName = option("default", "kmae's settings, or the paper's.")
     paper: Paper | None = option(None, "Whose settings --recipe=paper takes. Default: the experiment's own paper.")
     backbone: SizeName | None = option(None, "The ViT's size. Default: vit_small; on phantoms, vit_micro.")
@@ -48,7 +49,8 @@ class TrainOptions:
     label_fraction: float = option(1.0, "The share of the training labels to use.")
     pretrain_epochs: int | None = option(None, "Pretraining epochs; with --pretrained, further ones.")
     epochs: int | None = option(None, "Fine-tuning epochs. With 0, a probe scores the frozen encoder.")
-    batch_size: int | None = option(None, "Images in a step. Default: 64.")
+    batch_size: int | None = option(None, "Images in a step, on all devices together. Default: 64.")
+    accumulate: int | None = option(None, "Splits each batch into so many steps, to save device memory.")
     learning_rate: float | None = option(None, "The peak learning rate of fine-tuning.")
     pretrain_learning_rate: float | None = option(None, "The peak learning rate of pretraining.")
     augmentation: AugmentationName | None = option(None, "Default: xray for grey images, fundus for colour.")

@@ -5,10 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import keras
+
 from kmae.losses.addons import load_addons_loss
 from kmae.models import published
 from kmae.models.presets import SIZES, check_patch_divides
 from kmae.training.experiments import EXPERIMENTS, Experiment
+from kmae.training.machines import Machines
 from kmae.training.options import TrainOptions
 from kmae.training.recipes import Recipe, Stage, Start, choose_recipe
 from kmae.training.run_folder import Run, is_run
@@ -22,10 +25,18 @@ class Plan:
     recipe: Recipe  # with the options' overrides
     backbone: str  # a size, or published weights
     parent: Run | None  # the run whose pretraining this one starts from
+    machines: Machines
 
     @property
     def from_published(self) -> bool:
         return self.backbone not in SIZES
+
+    @property
+    def pieces(self) -> int:
+        return self.options.accumulate or 1
+
+    def device_count(self, stage: Stage) -> int:
+        return self.machines.device_count(stage.batch_size // self.pieces)
 
     def image_size(self, stored: int | None = None) -> int:
         """The side of the model's input. A dataset's images are not enlarged unless the user asks for it."""
@@ -41,7 +52,7 @@ class Plan:
         return stored if stored and 2 * patch <= stored < usual and stored % patch == 0 else usual
 
 
-def make_plan(options: TrainOptions) -> Plan:
+def make_plan(options: TrainOptions, machines: Machines | None = None) -> Plan:
     experiment = EXPERIMENTS[options.experiment]
     backbone: str = options.backbone or ("vit_small" if options.data else "vit_micro")
     parent = None
@@ -78,11 +89,30 @@ def make_plan(options: TrainOptions) -> Plan:
         recipe.pretrain, epochs=options.pretrain_epochs, learning_rate=options.pretrain_learning_rate, **shared
     )
     finetune = _overridden(recipe.finetune, epochs=options.epochs, learning_rate=options.learning_rate, **shared)
-    plan = Plan(options, experiment, replace(recipe, pretrain=pretrain, finetune=finetune), backbone, parent)
+    recipe = replace(recipe, pretrain=pretrain, finetune=finetune)
+    plan = Plan(options, experiment, recipe, backbone, parent, machines or Machines())
+    _check_batches(plan)
     if options.image_size and not parent:
         patch = published.describe(backbone)["patch_size"] if plan.from_published else options.patch_size
         check_patch_divides(options.image_size, patch or SIZES[backbone].patch_for(options.image_size))
     return plan
+
+
+def _check_batches(plan: Plan) -> None:
+    experiment, pieces = plan.experiment, plan.pieces
+    if pieces > 1 and (experiment.finetuning == "triplet" or experiment.pretraining == "contrastive"):
+        raise InputError(
+            f"--accumulate={pieces} would shrink the batch in which {plan.options.experiment} training finds its "
+            "negatives. Lower --batch_size instead, or pretrain by itself with --experiment=mae."
+        )
+    for stage in (plan.recipe.pretrain, plan.recipe.finetune):
+        if stage.batch_size % pieces:
+            raise InputError(f"--accumulate={pieces} must divide the batch size, {stage.batch_size}.")
+        if plan.device_count(stage) > 1 and pieces > 1 and keras.backend.backend() == "tensorflow":
+            raise InputError(
+                "Keras cannot accumulate gradients on several devices with TensorFlow. Add --devices=1, "
+                "or set KERAS_BACKEND=jax."
+            )
 
 
 def _overridden(stage: Stage, **changes: Any) -> Stage:

@@ -12,6 +12,7 @@ from kmae.models import Classifier
 from kmae.training.best_epoch import BestEpoch
 from tfrecords_builder import InputError
 
+_SOLUTION = ("coef_", "intercept_")
 _NEVER = -100.0  # the logit of a class that has no training image
 
 
@@ -35,6 +36,7 @@ class LogisticProbe(BestEpoch):
             for strength in strengths
         ]
         self._threads = ThreadpoolController()
+        self._best_head: list[np.ndarray] = []
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float] | None = None) -> None:
         train, train_labels = self.outputs(self.train)
@@ -50,6 +52,17 @@ class LogisticProbe(BestEpoch):
             probabilities[:, regression.classes_] = regression.predict_proba(validation)
             if self.keep_if_best(epoch, labels, probabilities, logs):
                 self._best_weights, self._best_head = self.model.get_weights(), _head_weights(regression, count)
+
+    def get_state(self) -> dict[str, Any]:
+        # Each fit starts from the last one's solution.
+        solutions = [{name: getattr(r, name) for name in _SOLUTION if hasattr(r, name)} for r in self._regressions]
+        return super().get_state() | {"head": self._best_head, "solutions": solutions}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self._best_head = state["head"]
+        for regression, solution in zip(self._regressions, state["solutions"], strict=False):
+            vars(regression).update(solution)
 
     def best_classifier(self) -> Classifier:
         """Pixels in, class probabilities out, in float32. The probabilities assume equally common classes."""

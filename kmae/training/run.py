@@ -1,47 +1,69 @@
 """One run from end to end: data, pretraining, fine-tuning, scores and files."""
 
 import dataclasses
-import json
+import shutil
 import time
 from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 
-from kmae import evaluation, hardware
+from kmae import devices, evaluation, hardware
 from kmae.data import ImageData
-from kmae.models import Classifier, ViT, copy_model
-from kmae.training import run_folder, scoring, sources, stages
-from kmae.training.inference import outputs_and_labels
+from kmae.files import needing_room
+from kmae.models import ViT, copy_model
+from kmae.resuming.archive import Archive
+from kmae.training import finishing, output_folder, run_folder, sources, stages
+from kmae.training.best_epoch import BestEpoch
 from kmae.training.introduction import introduction
-from kmae.training.monitoring import Journal
+from kmae.training.machines import Machines
+from kmae.training.monitoring import Journal, SettingsFailed
 from kmae.training.options import TrainOptions
 from kmae.training.plan import Plan, make_plan
-from kmae.training.run_folder import Run
-from kmae.training.training_sample import keep_training_sample
-from tfrecords_builder import BuildOptions, Identities, InputError
-
-_MOST_EMBEDDED = 2000
+from kmae.training.run_folder import FLAGS, PRETRAINED, RECORD, Run
+from tfrecords_builder import BuildOptions, InputError
 
 
-def run_experiment(options: TrainOptions, building: BuildOptions | None = None) -> Run:
+def run_experiment(
+    options: TrainOptions, building: BuildOptions | None = None, machines: Machines | None = None
+) -> Run:
     """Does what `python -m kmae.train` does. `building` applies where the data is an image folder."""
-    began, plan, building = time.perf_counter(), make_plan(options), building or BuildOptions()
-    with run_folder.new_folder(options.output, options.experiment) as folder:
-        run_folder.write_text(folder / run_folder.FLAGS, sources.flag_file(options, building))
-        data = sources.view_of(plan, sources.main_dataset(plan, building, folder))
-        data = data.with_pool(sources.pool_datasets(plan, folder), options.match_patients)
-        results = train(plan, data, folder, began=began)
-        evaluation.write_run_report(folder, results)
-    print(f"The run is in {folder}. Open {folder / 'report.html'}.")
+    began, building, machines = time.perf_counter(), building or BuildOptions(), machines or Machines()
+    with machines.started():
+        plan = make_plan(options, machines)
+        if machines.hosts > 1:
+            sources.check_built(options)
+        settings = sources.flag_file(options, building) + sources.data_record(options, building)
+        folder = _folder_for(options, settings)
+        if (folder / RECORD).is_file() and (folder / FLAGS).is_file():
+            output_folder.check_settings(folder / FLAGS, settings)
+            print(f"{folder} is finished already, and is left as it is. Open {folder / 'report.html'}.")
+            return Run(folder)
+        with output_folder.continued_folder(folder, FLAGS, settings):
+            data = sources.view_of(plan, sources.main_dataset(plan, building, folder))
+            data = data.with_pool(sources.pool_datasets(plan, folder), options.match_patients)
+            train(plan, data, folder, began=began)
+        print(f"The run is in {folder}. Open {folder / 'report.html'}.")
     return Run(folder)
 
 
+def _folder_for(options: TrainOptions, settings: str) -> Path:
+    """Without --output, the same command continues the run that it left unfinished."""
+    alike = [] if options.output else output_folder.begun_with(options.experiment, FLAGS, settings)
+    unfinished = [folder for folder in alike if not (folder / RECORD).exists()]
+    return unfinished[-1] if unfinished else output_folder.named_or_new(options.output, options.experiment)
+
+
 def train(
-    plan: Plan, data: ImageData, folder: Path, scored: bool = True, fold: int | None = None, began: float | None = None
-) -> evaluation.RunResults:
-    """Trains, and writes everything but the report. Unless `scored`, it stops after pretraining."""
+    plan: Plan,
+    data: ImageData,
+    folder: Path,
+    scored: bool = True,
+    fold: int | None = None,
+    began: float | None = None,
+    report: bool = True,
+) -> None:
+    """Trains, or continues from the folder's checkpoints, and finishes the run. Unless `scored`, it only pretrains."""
     began, options = began or time.perf_counter(), plan.options
     scored = scored and (plan.experiment.finetuning is not None or data.dataset.task in ("classes", "grades"))
     if plan.parent:
@@ -58,48 +80,54 @@ def train(
     backbone, earlier = _starting_backbone(plan, data)
     print(introduction(plan, data, backbone), flush=True)
     inherited = evaluation.read_results(plan.parent.path) if plan.parent and not plan.experiment.pretraining else None
-    journal = Journal(folder, inherited.stage("pretrain").to_dict("records") if inherited else [])
+    journal = Journal(folder, inherited.stage("pretrain").to_dict("records") if inherited else [], began)
     reconstructions = inherited.reconstructions if inherited else None
     if plan.experiment.pretraining:
-        model = stages.pretrainer(plan, backbone, earlier)
-        backbone, reconstructions = model.backbone, stages.pretrain(plan, model, data, journal)
-        run_folder.save_model(copy_model(model, "auto"), folder / run_folder.PRETRAINED)
-        del model
+        model, reconstructions = stages.pretrain(plan, backbone, earlier, data, journal)
+        devices.on_writer(lambda: run_folder.save_model(model, folder / PRETRAINED))
+        model = None
     del earlier
 
     pretraining_images = len(data.rows("train")) if plan.experiment.pretraining else 0
-    info = evaluation.RunInfo(
+    info = _info(plan, data, backbone, scored, len(journal.rows))
+    info = dataclasses.replace(
+        info, fold=fold, pretraining_images=inherited.info.pretraining_images if inherited else pretraining_images
+    )
+    results = evaluation.RunResults(info, journal.history, None, None, reconstructions=reconstructions)
+    before = finishing.held_out_features(backbone, data) if scored and plan.experiment.finetuning else None
+    try:
+        best = stages.finetune(plan, backbone, data, journal) if scored else None
+    except SettingsFailed as error:
+        if plan.experiment.pretraining and devices.is_writer():
+            kept = _keep_pretraining(plan, data, backbone, folder, results)
+            raise InputError(f"{error} To keep the pretraining, add --pretrained={kept}.") from None
+        raise
+    devices.on_writer(lambda: _finish(plan, data, backbone, journal, results, best, before, report))
+
+
+def _info(plan: Plan, data: ImageData, backbone: ViT, scored: bool, pretrained_epochs: int) -> evaluation.RunInfo:
+    options = plan.options
+    return evaluation.RunInfo(
         experiment=options.experiment,
         recipe=options.recipe,
         backbone=Path(plan.backbone).name,
         dataset=sources.name_of(options.data or "phantoms"),
         seed=options.seed,
         label_fraction=options.label_fraction,
-        fold=fold,
+        fold=None,
         synthetic=options.data is None,
         findings=sources.findings_of(data),
         notes=list(data.notes),
         labels_used={split: data.class_counts(split) for split in ("train", "validation") if scored},
-        pretraining_images=inherited.info.pretraining_images if inherited else pretraining_images,
+        pretraining_images=0,
         parameters=backbone.count_params(),
         multiply_accumulates=backbone.multiply_accumulates(),
         best_epoch=None,
         decision_rule="",
-        settings=_settings(plan, backbone, len(journal.rows)),
-        hardware=hardware.describe(),
+        settings=_settings(plan, backbone, pretrained_epochs),
+        hardware=hardware.describe(plan.device_count(plan.recipe.finetune)),
         seconds=0.0,
     )
-    results = evaluation.RunResults(info, journal.history, None, None, reconstructions=reconstructions)
-    if scored:
-        results = _classify(plan, backbone, data, journal, results)
-    journal.save()
-    results = dataclasses.replace(results, info=dataclasses.replace(results.info, seconds=time.perf_counter() - began))
-    metrics = evaluation.write_results(folder, results)
-    _record(plan, data, backbone, folder, scored)
-    print("", evaluation.format_table(metrics), results.info.decision_rule, sep="\n")
-    if options.data is None:
-        print(sources.SYNTHETIC)
-    return results
 
 
 def _check_labels(plan: Plan, data: ImageData) -> None:
@@ -132,54 +160,44 @@ def _starting_backbone(plan: Plan, data: ImageData) -> tuple[ViT, keras.Model | 
     return ViT.from_preset(plan.backbone, data.image_shape, precision=precision, **overrides), None
 
 
-def _classify(
-    plan: Plan, backbone: ViT, data: ImageData, journal: Journal, results: evaluation.RunResults
-) -> evaluation.RunResults:
-    """Fine-tunes, saves the best epoch's classifier, and only then scores the test split."""
-    before = _embed(backbone, data) if plan.experiment.finetuning else None
-    best = stages.finetune(plan, backbone, data, journal)
-    classifier = stages.final_classifier(plan, best, data)
-    info = dataclasses.replace(results.info, best_epoch=best.best_epoch or None)
-    results = dataclasses.replace(results, info=info, history=journal.history)
-    return save_and_score(classifier, backbone, data, journal.folder, results, before)
-
-
-def _embed(backbone: ViT, data: ImageData) -> np.ndarray:
-    rows = data.labelled_rows("test" if len(data.labelled_rows("test")) else "validation")
-    # Records are stored shuffled, so the first ones are a fair sample.
-    return outputs_and_labels(backbone, data.in_order(rows[:_MOST_EMBEDDED]))[0]
-
-
-def save_and_score(
-    classifier: Classifier,
-    backbone: ViT,
+def _finish(
+    plan: Plan,
     data: ImageData,
-    folder: Path,
+    backbone: ViT,
+    journal: Journal,
     results: evaluation.RunResults,
-    before: np.ndarray | None = None,
-) -> evaluation.RunResults:
-    """`backbone` has the classifier's weights, and `before` is what it gave before fine-tuning."""
-    run_folder.save_model(classifier, folder / run_folder.MODEL)
-    keep_training_sample(backbone, data, folder)
-    space = data.label_space
-    rows = {split: found for split in ("validation", "test") if len(found := data.labelled_rows(split))}
-    final = list(rows)[-1]
-    predictions = {split: scoring.predict_rows(classifier, data, rows[split], space) for split in rows}
-    after = _embed(backbone, data)
-    info = dataclasses.replace(
-        results.info,
-        parameters=sum(int(np.prod(weight.shape)) for weight in classifier.trainable_weights),
-        multiply_accumulates=results.info.multiply_accumulates + int(np.prod(classifier.head.kernel.shape)),
-        decision_rule=scoring.decision_rule(classifier, space),
-    )
-    return dataclasses.replace(
-        results,
-        info=info,
-        validation=predictions["validation"],
-        test=predictions.get("test"),
-        embeddings=evaluation.Embeddings(np.arange(len(after)), before, after),
-        mistake_images=scoring.mistake_images(predictions[final], data, rows[final]),
-    )
+    best: BestEpoch | None,
+    before: Any,
+    report: bool,
+) -> None:
+    """Saves the best epoch's classifier, and only then scores the test split."""
+    folder = journal.folder
+    with needing_room(folder):
+        if best:
+            info = dataclasses.replace(results.info, best_epoch=best.best_epoch or None)
+            results = dataclasses.replace(results, info=info, history=journal.history)
+            classifier = stages.final_classifier(plan, best, data)
+            results = finishing.save_and_score(classifier, backbone, data, folder, results, before)
+        journal.save()
+        results = dataclasses.replace(results, info=dataclasses.replace(results.info, seconds=journal.seconds))
+        metrics = evaluation.write_results(folder, results)
+        if report:
+            evaluation.write_run_report(folder, results)
+        _record(plan, data, backbone, folder, scored=best is not None)
+    for stage in ("pretrain", "finetune", ""):
+        Archive(folder / run_folder.CHECKPOINTS / stage).clear()
+        output_folder.remove_if_empty(folder / run_folder.CHECKPOINTS / stage)
+    print("", evaluation.format_table(metrics), results.info.decision_rule, sep="\n")
+    if plan.options.data is None:
+        print(sources.SYNTHETIC)
+
+
+def _keep_pretraining(plan: Plan, data: ImageData, backbone: ViT, folder: Path, results: evaluation.RunResults) -> Path:
+    """Makes a run of the pretraining alone, for other fine-tuning settings to start from."""
+    evaluation.write_results(kept := folder / "pretraining", results)
+    shutil.copyfile(folder / PRETRAINED, kept / PRETRAINED)
+    _record(plan, data, backbone, kept, scored=False)
+    return kept
 
 
 def _settings(plan: Plan, backbone: ViT, pretrained_epochs: int) -> dict[str, str]:
@@ -195,19 +213,4 @@ def _settings(plan: Plan, backbone: ViT, pretrained_epochs: int) -> dict[str, st
 def _record(plan: Plan, data: ImageData, backbone: ViT, folder: Path, scored: bool) -> None:
     trained = data.rows("train") if plan.experiment.pretraining else data.labelled_rows("train")
     ancestors = [plan.parent.trained_on()] if plan.parent else []
-    record_run(folder, plan.backbone, backbone, data, [data.identities(trained), *ancestors], scored)
-
-
-def record_run(folder: Path, name: str, backbone: ViT, data: ImageData, seen: list[Identities], scored: bool) -> None:
-    """Finishes the run. `name` is the backbone's size or published weights, and `seen` is what it trained on."""
-    Identities.join(seen).save(folder / run_folder.TRAINED_ON)
-    data.identities(data.labelled_rows("validation")).save(folder / run_folder.VALIDATED_ON)
-    record = {
-        "format_version": run_folder.FORMAT_VERSION,
-        "backbone": name,
-        "image_shape": backbone.image_shape,
-        "patch_size": backbone.patch_size,
-        "preprocessing": dataclasses.asdict(data.dataset.preprocessing),
-        **(dataclasses.asdict(data.label_space) if scored else {"classes": []}),
-    }
-    run_folder.write_text(folder / run_folder.RECORD, json.dumps(record, indent=1))
+    finishing.record_run(folder, plan.backbone, backbone, data, [data.identities(trained), *ancestors], scored)

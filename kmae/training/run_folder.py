@@ -1,24 +1,22 @@
 """A run on disk. docs/training.md describes its files."""
 
-import contextlib
 import html
 import json
 import os
-import shutil
-import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import keras
 
 from kmae.evaluation import LabelSpace, format_table
+from kmae.files import atomically
 from kmae.models import Classifier
 from tfrecords_builder import Identities, InputError, Preprocessing
 
 FORMAT_VERSION = 1
 RECORD = "run.json"  # written last: a folder that has it is a finished run
 FLAGS = "run.flags"
+CHECKPOINTS = "checkpoints"
 HISTORY = "history.csv"
 MODEL = "model.keras"
 PRETRAINED = "pretrained.keras"
@@ -36,7 +34,8 @@ class Run:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         if not (self.path / RECORD).is_file():
-            raise InputError(f"{self.path} is not a finished run: it has no {RECORD}. Name a folder of kmae.train.")
+            remedy = "Give its command again to finish it." if is_run(self.path) else "Name a folder of kmae.train."
+            raise InputError(f"{self.path} is not a finished run: it has no {RECORD}. {remedy}")
         try:
             self.record: dict[str, Any] = json.loads((self.path / RECORD).read_bytes())
         except ValueError as error:
@@ -83,62 +82,6 @@ class Run:
             raise InputError(f"{self.path / name} is missing or damaged. Restore it from a copy.") from error
 
 
-@contextlib.contextmanager
-def new_folder(output: str | None, prefix: str) -> Iterator[Path]:
-    """A folder that nothing else has written to. If the work fails before it has any result, the folder goes again."""
-    folder = (
-        Path(output).expanduser() if output else _unused(Path("runs") / f"{prefix}-{time.strftime('%Y%m%d-%H%M%S')}")
-    )
-    existed = folder.exists()
-    if existed and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} already exists, and kmae never overwrites. Name another --output, or remove it.")
-    folder.mkdir(parents=True, exist_ok=existed)
-    try:
-        yield folder
-    except BaseException:
-        if not any(any(folder.rglob(name)) for name in (HISTORY, PRETRAINED, MODEL)):
-            for path in list(folder.iterdir()) if existed else [folder]:
-                shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
-        raise
-
-
-@contextlib.contextmanager
-def shared_folder(folder: Path, name: str, settings: str) -> Iterator[Path]:
-    """A new folder, or one that was begun with the same `settings`, which it keeps in the file `name`."""
-    if not (folder / name).is_file():
-        with new_folder(str(folder), ""):
-            write_text(folder / name, settings)
-            yield folder
-        return
-    before, now = set((folder / name).read_text(encoding="utf-8").splitlines()), set(settings.splitlines())
-    if before != now:
-        raise InputError(
-            f"{folder} was begun with other settings. Then: {' '.join(sorted(before - now)) or 'the defaults'}. "
-            f"Now: {' '.join(sorted(now - before)) or 'the defaults'}. Give the same flags, or another --output."
-        )
-    yield folder
-
-
-def _unused(path: Path) -> Path:
-    return _unused(path.with_name(path.name + "b")) if path.exists() else path
-
-
-@contextlib.contextmanager
-def atomically(path: Path) -> Iterator[Path]:
-    """A path to write to, which becomes `path` once it is whole."""
-    partial = path.with_name(f".partial-{path.name}")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def save_model(model: keras.Model, path: Path) -> None:
     with atomically(path) as partial:
         model.save(partial)
-
-
-def write_text(path: Path, text: str) -> None:
-    with atomically(path) as partial:
-        partial.write_text(text, encoding="utf-8")

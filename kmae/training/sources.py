@@ -1,6 +1,7 @@
 """Where a run's data comes from, and the flag file that names it again."""
 
 import dataclasses
+import hashlib
 import os
 import tempfile
 from collections.abc import Collection
@@ -10,9 +11,11 @@ from kmae.data import ImageData, write_phantoms
 from kmae.data.image_data import open_dataset
 from kmae.training.options import OWN_BUILDER_FLAGS, TrainOptions
 from kmae.training.plan import Plan
-from tfrecords_builder import BuildOptions, Dataset, InputError
+from tfrecords_builder import BuildOptions, Dataset, InputError, is_dataset
 from tfrecords_builder.command import as_flags
+from tfrecords_builder.sources.files import is_image, walk
 
+_TABLES = (".csv", ".tsv", ".txt", ".xls", ".xlsx", ".ods", ".npz")
 SYNTHETIC = "These are synthetic chest phantoms, not real X-rays. The scores show only that the software works."
 
 
@@ -29,8 +32,47 @@ def flag_file(options: TrainOptions, building: BuildOptions, skip: Collection[st
     return "\n".join([*as_flags(options, skip=["output", *skip]), *changed, ""])
 
 
+def data_record(options: TrainOptions, building: BuildOptions) -> str:
+    """Comments for a flag file, which differ once the data does."""
+    named = {"data": [options.data or ""], "pretrain_data": options.pretrain_data, "labels": building.labels}
+    output = Path(options.output or "runs").expanduser().resolve()
+    return "".join(
+        f"# content of --{name}={'; '.join(_content(Path(path).expanduser(), output) for path in paths)}\n"
+        for name, paths in named.items()
+        if any(paths)
+    )
+
+
+def _content(path: Path, output: Path) -> str:
+    """Images count by name and size, as copying a folder changes its times. Tables count by their content."""
+    if is_dataset(path):
+        dataset = Dataset(path)
+        return f"{len(dataset):,} images, digest {dataset.digest}"
+    digest, count, root = hashlib.blake2b(digest_size=6), 0, path.resolve()
+    for shown, file in walk(str(root)) if root.is_dir() else [("", str(root))]:
+        if (found := Path(file)).is_relative_to(output) or not found.is_file():
+            continue
+        if found.suffix.lower() in _TABLES or not shown:
+            with found.open("rb") as content:
+                digest.update(hashlib.file_digest(content, "blake2b").digest())
+        elif not is_image(file):
+            continue
+        digest.update(f"{shown} {found.stat().st_size}".encode())
+        count += 1
+    return f"{count:,} files, digest {digest.hexdigest()}"
+
+
 def _absolute(path: str | os.PathLike[str]) -> str:
     return str(Path(path).expanduser().resolve() if Path(path).expanduser().exists() else path)
+
+
+def check_built(options: TrainOptions) -> None:
+    """For several hosts, which must not all build one dataset."""
+    if not (options.output and options.data and all(map(is_dataset, [options.data, *options.pretrain_data]))):
+        raise InputError(
+            "Several hosts need --output and built datasets, on a file system that all of them see. "
+            "Build an image folder first, with python -m tfrecords_builder."
+        )
 
 
 def main_dataset(plan: Plan, building: BuildOptions, folder: Path) -> Dataset:

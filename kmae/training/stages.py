@@ -1,23 +1,36 @@
 """Pretraining and fine-tuning, each as one `model.fit`."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
 
-from kmae import losses
+from kmae import devices, losses
 from kmae.data import ImageData, sampling
-from kmae.data.batches import Feed, batches_behind
+from kmae.data.batches import EvenBatches, Feed, batches_behind
 from kmae.evaluation import Reconstructions
-from kmae.models import Augmentation, Classifier, ContrastivePairs, Embedder, MaskedAutoencoder, ViT, published
+from kmae.models import (
+    Augmentation,
+    Classifier,
+    ContrastivePairs,
+    Embedder,
+    MaskedAutoencoder,
+    ViT,
+    copy_model,
+    published,
+)
 from kmae.optimizer import AdamW
+from kmae.resuming import Checkpoints
 from kmae.training.best_epoch import BestEpoch
 from kmae.training.calibration import calibrate
-from kmae.training.monitoring import Journal, Watchdog
+from kmae.training.monitoring import Journal, SettingsFailed, Watchdog
 from kmae.training.plan import Plan
 from kmae.training.probe import LogisticProbe
 from kmae.training.recipes import Stage
+from kmae.training.run_folder import CHECKPOINTS
 
 FROZEN_STRENGTHS = (1.0, 0.1, 0.01, 0.001)
 
@@ -27,13 +40,19 @@ class Snapshots(keras.callbacks.Callback):
 
     def __init__(self, images: np.ndarray, epochs: int) -> None:
         super().__init__()
-        self.images, self.drawn = images, list[np.ndarray]()
+        self.images, self.drawn, self.masks = images, list[np.ndarray](), np.empty(0)
         self.epochs = np.unique(np.ceil(np.array([0.001, 0.2, 0.5, 1]) * epochs).astype(int))
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if epoch + 1 in self.epochs:
             drawn, self.masks = self.model.reconstruct(self.images)
             self.drawn.append(drawn)
+
+    def get_state(self) -> dict[str, Any]:
+        return {"drawn": self.drawn, "masks": self.masks}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.drawn, self.masks = state["drawn"], state["masks"]
 
     def result(self) -> Reconstructions:
         return Reconstructions(self.epochs, self.images, self.masks, np.stack(self.drawn))
@@ -55,15 +74,21 @@ def pretrainer(plan: Plan, backbone: ViT, earlier: keras.Model | None) -> Masked
     return MaskedAutoencoder(backbone, augmentation=augmentation, **plan.recipe.autoencoder)
 
 
-def pretrain(plan: Plan, model: keras.Model, data: ImageData, journal: Journal) -> Reconstructions:
+def pretrain(
+    plan: Plan, backbone: ViT, earlier: keras.Model | None, data: ImageData, journal: Journal
+) -> tuple[keras.Model, Reconstructions]:
+    """The model that pretrained `backbone`, which is left with what it learnt."""
     stage, held_out = plan.recipe.pretrain, data.rows("validation")
     feed = data.pretraining(stage.batch_size, plan.options.seed)
     epochs = plan.options.pretrain_epochs or max(stage.epochs, math.ceil(stage.min_steps / len(feed)))
     snapshots = Snapshots(data.store.read((held_out if len(held_out) else data.rows("train"))[:4]), epochs)
-    validation = data.pretraining_validation(stage.batch_size) if len(held_out) else None
-    model.compile(optimizer(stage))
-    _fit("pretrain", model, feed, epochs, [snapshots], journal, validation)
-    return snapshots.result()
+    validation = data.pretraining_validation(stage.batch_size // plan.pieces) if len(held_out) else None
+    with _on_devices(plan, "pretrain", backbone) as spread:
+        model = pretrainer(plan, spread, earlier)
+        model.compile(optimizer(stage, plan.pieces))
+        _fit("pretrain", model, feed, epochs, [snapshots], journal, plan, validation)
+    backbone.set_weights(model.backbone.get_weights())
+    return copy_model(model, "auto"), snapshots.result()
 
 
 def finetuner(plan: Plan, backbone: ViT, data: ImageData) -> Embedder | Classifier:
@@ -78,7 +103,7 @@ def finetuner(plan: Plan, backbone: ViT, data: ImageData) -> Embedder | Classifi
     else:
         model = Classifier(backbone, space.classes, space.multilabel, ordered=space.kind == "grades", **shared)
         loss = "auto" if space.multilabel else losses.CrossEntropy(recipe.label_smoothing)
-    model.compile(optimizer(stage), loss)
+    model.compile(optimizer(stage, plan.pieces), loss)
     return model
 
 
@@ -90,17 +115,19 @@ def finetune(plan: Plan, backbone: ViT, data: ImageData, journal: Journal) -> Be
         frozen.set_model(backbone)
         frozen.on_epoch_end(-1)
         return frozen
-    model = finetuner(plan, backbone, data)
-    if isinstance(model, Embedder):
+    triplets = plan.experiment.finetuning == "triplet"
+    if triplets:
         best: BestEpoch = LogisticProbe(probe_feed(data, plan.recipe.probe_images, seed), data.validation())
     else:
         best = BestEpoch(data.validation())
-    balanced = (plan.recipe.balanced or isinstance(model, Embedder)) and not data.label_space.multilabel
+    balanced = (plan.recipe.balanced or triplets) and not data.label_space.multilabel
     feed = data.train(
         stage.batch_size, balanced=balanced, min_steps=math.ceil(stage.min_steps / stage.epochs), seed=seed
     )
-    _fit("finetune", model, feed, stage.epochs, [best], journal)
-    best.restore()
+    with _on_devices(plan, "finetune", backbone) as spread:
+        _fit("finetune", finetuner(plan, spread, data), feed, stage.epochs, [best], journal, plan)
+        best.restore()
+    backbone.set_weights(spread.get_weights())
     return best
 
 
@@ -117,9 +144,14 @@ def final_classifier(plan: Plan, best: BestEpoch, data: ImageData) -> Classifier
     return classifier
 
 
-def optimizer(stage: Stage) -> AdamW:
+def optimizer(stage: Stage, pieces: int = 1) -> AdamW:
     return AdamW(
-        stage.learning_rate, stage.weight_decay, beta_2=stage.beta_2, warmup=stage.warmup, layer_decay=stage.layer_decay
+        stage.learning_rate,
+        stage.weight_decay,
+        beta_2=stage.beta_2,
+        warmup=stage.warmup,
+        layer_decay=stage.layer_decay,
+        gradient_accumulation_steps=pieces if pieces > 1 else None,
     )
 
 
@@ -132,6 +164,14 @@ def probe_feed(data: ImageData, limit: int | None, seed: int) -> Feed:
     return data.in_order(rows)
 
 
+@contextlib.contextmanager
+def _on_devices(plan: Plan, name: str, backbone: ViT) -> Iterator[ViT]:
+    """A copy of `backbone` on the run's devices. A stage seeds itself, so it is the same when a run is continued."""
+    keras.utils.set_random_seed(plan.options.seed + (name == "finetune") * 2**31)
+    with devices.all_devices(plan.device_count(getattr(plan.recipe, name))):
+        yield copy_model(backbone, plan.options.precision)
+
+
 def _fit(
     name: str,
     model: keras.Model,
@@ -139,17 +179,39 @@ def _fit(
     epochs: int,
     callbacks: list[Any],
     journal: Journal,
+    plan: Plan,
     validation: Any = None,
 ) -> None:
-    batches = batches_behind(feed)
-    assert batches is not None
+    source = batches_behind(feed)
+    assert source is not None
+    batches = EvenBatches(source, devices.count_for(model), devices.hosts_share(), plan.pieces)
     journal.stage = name
-    callbacks = [Watchdog(name, batches.batch_size), *callbacks, journal]
+    checkpoints = Checkpoints(journal.folder / CHECKPOINTS / name, plan.machines.checkpoint_minutes)
+    watchdog = Watchdog(
+        name, len(source.rows) / len(batches) if source.labels is None else source.batch_size / plan.pieces
+    )
     try:
-        model.fit(feed, epochs=epochs, validation_data=validation, callbacks=callbacks, shuffle=False, verbose=0)
-    except Exception:
+        model.fit(
+            batches.for_backend(),
+            epochs=epochs,
+            validation_data=validation,
+            callbacks=[watchdog, *callbacks, journal, checkpoints],
+            verbose=0,
+        )
+    except Exception as error:
         if batches.store.failure:
             raise batches.store.failure from None
+        if devices.is_out_of_memory(error):
+            raise SettingsFailed(_memory_advice(name, model, source.batch_size, plan.pieces)) from None
         raise
     finally:
         journal.close()
+
+
+def _memory_advice(name: str, model: keras.Model, batch_size: int, pieces: int) -> str:
+    exact = not isinstance(model, Embedder | ContrastivePairs)
+    first = f"--accumulate={2 * pieces}, which keeps the batch, or " if exact else ""
+    return (
+        f"The device ran out of memory in the {name} stage, at a batch of {batch_size}. With a new --output, try "
+        f"{first}--batch_size={max(batch_size // 2, 4)}, a smaller --image_size or a smaller --backbone."
+    )

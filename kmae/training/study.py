@@ -2,17 +2,18 @@
 
 import dataclasses
 import itertools
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import keras
 
-from kmae import evaluation
+from kmae import devices, evaluation
 from kmae.data import ImageData
 from kmae.training import run_folder, sources
+from kmae.training.machines import Machines
 from kmae.training.options import TrainOptions
-from kmae.training.plan import make_plan
+from kmae.training.output_folder import continued_folder
+from kmae.training.plan import Plan, make_plan
 from kmae.training.run import train
 from tfrecords_builder import BuildOptions, InputError
 from tfrecords_builder.command import option
@@ -31,19 +32,29 @@ class Grid:
     folds: int | None = option(None, "Cross-validate by patient in so many folds, in place of the dataset's splits.")
 
 
-def run_study(grid: Grid, options: TrainOptions, building: BuildOptions | None = None) -> Path:
-    """Does what `python -m kmae.study` does. Started again on the same folder, it skips the finished cells."""
-    building = building or BuildOptions()
+def run_study(
+    grid: Grid, options: TrainOptions, building: BuildOptions | None = None, machines: Machines | None = None
+) -> Path:
+    """Does what `python -m kmae.study` does. Started again on the same folder, it continues."""
+    machines = machines or Machines()
+    with machines.started():
+        return _run_cells(grid, options, building or BuildOptions(), machines)
+
+
+def _run_cells(grid: Grid, options: TrainOptions, building: BuildOptions, machines: Machines) -> Path:
     if not (options.output and grid.experiments and grid.label_fractions and grid.seeds):
         raise InputError(
             "A study needs --output, and at least one each of --experiments, --label_fractions and --seeds."
         )
     combinations = dict.fromkeys(itertools.product(grid.seeds, grid.experiments, grid.label_fractions))
     cells = [_cell(options, *combination) for combination in combinations]
-    plans = [make_plan(cell) for cell in cells]
+    plans = [make_plan(cell, machines) for cell in cells]
+    if machines.hosts > 1:
+        sources.check_built(options)
     settings = sources.flag_file(options, building, skip=GRID_FLAGS) + (f"--folds={grid.folds}\n" if grid.folds else "")
+    settings += sources.data_record(options, building)
 
-    with run_folder.shared_folder(Path(options.output).expanduser(), _SETTINGS, settings) as folder:
+    with continued_folder(Path(options.output).expanduser(), _SETTINGS, settings) as folder:
         largest = max(plans, key=lambda plan: plan.image_size())
         dataset, pool = sources.main_dataset(largest, building, folder), sources.pool_datasets(largest, folder)
         views: dict[tuple[int, ...], ImageData] = {}
@@ -57,11 +68,13 @@ def run_study(grid: Grid, options: TrainOptions, building: BuildOptions | None =
             number = None if grid.folds is None else fold
             if kind := plan.experiment.pretraining:
                 shared = replace(cell, experiment=kind, label_fraction=1, seed=0)
-                parent = _finish(place / f"pretraining-{kind}", shared, building, data, number, scored=False)
+                parent = place / f"pretraining-{kind}"
+                _finish(parent, make_plan(shared, machines), building, data, number, scored=False)
                 cell = replace(cell, pretrained=str(parent), pretrain_epochs=None, pretrain_data=())
             name = f"{cell.experiment}-{cell.label_fraction:g}-seed{cell.seed}"
-            results.append(evaluation.read_results(_finish(place / name, cell, building, data, number, scored=True)))
-        print("", evaluation.write_study_report(folder, results), sep="\n")
+            _finish(place / name, make_plan(cell, machines), building, data, number, scored=True)
+            results.append(evaluation.read_results(place / name))
+        devices.on_writer(lambda: print("", evaluation.write_study_report(folder, results), sep="\n"))
     print(f"The study is in {folder}. Open {folder / 'report.html'}.")
     return folder
 
@@ -74,15 +87,9 @@ def _cell(options: TrainOptions, seed: int, experiment: str, fraction: float) ->
     return cell
 
 
-def _finish(
-    folder: Path, options: TrainOptions, building: BuildOptions, data: ImageData, fold: int | None, scored: bool
-) -> Path:
+def _finish(folder: Path, plan: Plan, building: BuildOptions, data: ImageData, fold: int | None, scored: bool) -> None:
     if not (folder / run_folder.RECORD).exists():
         print(f"\n== {folder} ==", flush=True)
-        if run_folder.is_run(folder):  # interrupted
-            shutil.rmtree(folder)
-        with run_folder.new_folder(str(folder), ""):
-            run_folder.write_text(folder / run_folder.FLAGS, sources.flag_file(options, building))
-            train(make_plan(options), data, folder, scored, fold)
+        with continued_folder(folder, run_folder.FLAGS, sources.flag_file(plan.options, building)):
+            train(plan, data, folder, scored, fold, report=False)
         keras.utils.clear_session()
-    return folder

@@ -13,8 +13,8 @@ from PIL import Image
 
 from kmae.data import ImageData, sampling
 from kmae.evaluation.predictions import NO_FINDING, label_names
+from kmae.files import atomically
 from kmae.training.inference import outputs_and_labels
-from kmae.training.run_folder import atomically
 from tfrecords_builder import InputError, resize
 
 FILE = "private/training_sample.npz"

@@ -39,7 +39,7 @@ def test_pretraining_sees_training_and_unlabelled_images_in_a_new_order_each_epo
     feed = pipeline(data.pretraining(batch_size=16))
     first, second = np.concatenate(list(feed)), np.concatenate(list(feed))
     index = data.dataset.index
-    assert len(first) == 16 * len(feed)
+    assert len(first) == len(as_set(first))
     assert as_set(first) == as_set(second) == as_set(data.dataset.read(np.flatnonzero(index["split"] == "train")))
     assert as_set(data.dataset.read(np.flatnonzero(index["path"].str.startswith("unlabelled")))) <= as_set(first)
     assert (first != second).any()

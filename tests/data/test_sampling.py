@@ -69,3 +69,13 @@ def test_folds_keep_patients_whole_and_classes_spread(folds, seed):
     numbers = sampling.fold_numbers(labels, groups, folds)
     assert all(len(set(numbers[groups == group])) == 1 for group in set(groups))
     assert all(abs(labels[numbers == fold].mean() - labels.mean()) < 0.1 for fold in range(folds))
+
+
+@given(st.integers(1, 500), st.integers(1, 70), st.integers(0, 5), seeds)
+def test_evened_batches_count_each_image_once_and_fill_up_with_marked_repeats(count, batch_size, extra, seed):
+    batches = sampling.each_once(count, batch_size, np.random.default_rng(seed))
+    even = sampling.evened(batches, len(batches[0]) + extra)
+    assert even.shape == (len(batches), min(batch_size, count) + extra)
+    assert sorted(even[even >= 0]) == list(range(count))
+    assert np.ptp((even >= 0).sum(axis=1)) <= 1
+    assert all(set(sampling.unmarked(row)) == set(row[row >= 0]) for row in even)

@@ -3,18 +3,13 @@ import dataclasses
 import pytest
 
 from kmae import TrainOptions, run_experiment
-from kmae.models import presets
-from kmae.training import recipes
+from tests.support import shrink_micro
 
 
 @pytest.fixture(scope="package", autouse=True)
 def smaller_micro():
-    """Whole runs in seconds: one narrow block, and no floor in steps."""
-    micro = recipes.MICRO
-    stages = {name: dataclasses.replace(getattr(micro, name), min_steps=0) for name in ("pretrain", "finetune")}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(presets.SIZES, "vit_micro", presets.Size(16, 1, 1, 32, (8,)))
-        patch.setattr(recipes, "MICRO", dataclasses.replace(micro, **stages))
+        shrink_micro(patch)
         yield
 
 

@@ -131,10 +131,13 @@ def test_addons_own_function_trains_to_the_same_losses(triplet_run, run):
     np.testing.assert_allclose(theirs, pd.read_csv(triplet_run.path / "history.csv")["loss"], atol=1e-3)
 
 
-def test_a_run_is_never_overwritten(triplet_run, run):
+def test_a_finished_run_is_left_as_it_is(triplet_run, run):
     before = {path: path.stat().st_mtime_ns for path in triplet_run.path.rglob("*")}
-    with pytest.raises(kmae.InputError, match="never overwrites"):
+    assert run(output=str(triplet_run.path), pretrain_epochs=2).metrics == triplet_run.metrics
+    with pytest.raises(kmae.InputError, match="--pretrain_epochs: was 2, is not set"):
         run(output=str(triplet_run.path))
+    with pytest.raises(kmae.InputError, match="never overwrites"):
+        run(output=str(triplet_run.path / "details"))
     assert {path: path.stat().st_mtime_ns for path in triplet_run.path.rglob("*")} == before
 
 
@@ -147,6 +150,8 @@ def test_a_run_is_never_overwritten(triplet_run, run):
         ({"patch_size": 5}, "5 px do not divide"),
         ({"label_fraction": 10}, "0.1 is 10%"),
         ({"batch_size": 0}, "--batch_size=0"),
+        ({"accumulate": 2}, "would shrink the batch"),
+        ({"experiment": "bce", "accumulate": 3}, "must divide the batch size, 16"),
         ({"experiment": "imagenet"}, "vit_micro has no ImageNet weights"),
         ({"experiment": "bce", "pretrain_epochs": 3}, "does not pretrain"),
         ({"pretrained": "nowhere"}, "nowhere is no folder and no preset"),
@@ -180,3 +185,41 @@ def test_the_default_backbone_is_vit_small_and_small_images_are_not_enlarged():
         "vit_small",
         [320, 320, 224, 100, 320],
     )
+
+
+def test_changed_images_or_labels_are_refused(run, phantom_folder, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    images = shutil.copytree(phantom_folder, tmp_path / "images")
+    monkeypatch.setattr(stages, "_fit", interrupt)
+    for _ in ("begins", "continues"):
+        with pytest.raises(KeyboardInterrupt):
+            run(data=str(images))
+    moved = next(images.glob("normal/*"))
+    moved.rename(images / "opacity" / f"was-{moved.name}")
+    with pytest.raises(kmae.InputError, match=r"content of --data: was 180 files, digest \w+, is 180 files"):
+        run(data=str(images))
+
+
+def test_a_failed_run_removes_only_what_it_wrote(run, tmp_path, monkeypatch):
+    def fail(*_):
+        (tmp_path / "run/notes.txt").write_text("mine")
+        raise kmae.InputError("failed")
+
+    monkeypatch.setattr(stages, "_fit", fail)
+    with pytest.raises(kmae.InputError, match="failed"):
+        run()
+    assert [path.name for path in (tmp_path / "run").iterdir()] == ["notes.txt"]
+
+
+def test_running_out_of_memory_names_the_flags_and_keeps_the_pretraining(run, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(kmae.BestEpoch, "outputs", lambda *_: keras.ops.zeros((2**24, 2**24)) + 1)
+        with pytest.raises(
+            kmae.InputError, match=r"out of memory.*--accumulate=2.*--batch_size=8.*--pretrained="
+        ) as info:
+            run(experiment="mae_bce", pretrain_epochs=1)
+    kept = str(info.value).rpartition("--pretrained=")[2].removesuffix(".")
+    finished = run(experiment="mae_bce", pretrained=kept, accumulate=2, epochs=1, output=str(tmp_path / "again"))
+    assert pd.read_csv(finished.path / "history.csv")["stage"].tolist() == ["pretrain", "finetune"]

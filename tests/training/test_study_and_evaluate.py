@@ -30,7 +30,7 @@ def test_a_study_pretrains_once_and_on_a_second_start_only_finishes(options, tmp
     kmae.run_study(grid, options)
     assert fits == ["finetune"]
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "results.csv").set_index("experiment"), results)
-    with pytest.raises(kmae.InputError, match=r"Then: --epochs=1\. Now: --epochs=5"):
+    with pytest.raises(kmae.InputError, match="--epochs: was 1, is 5"):
         kmae.run_study(grid, dataclasses.replace(options, epochs=5))
 
 
