@@ -24,6 +24,7 @@ from kmae.training import (
     evaluate_run,
     run_experiment,
     run_study,
+    set_sensitivity,
 )
 from tfrecords_builder import InputError
 
@@ -58,5 +59,6 @@ __all__ = [
     "run_experiment",
     "run_study",
     "save_run",
+    "set_sensitivity",
     "write_phantoms",
 ]

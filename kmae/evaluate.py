@@ -1,6 +1,7 @@
-"""Scores a finished run on a dataset's test split, or on a folder of labelled images.
+"""python -m kmae.evaluate --run=run --data=other_hospital --output=scores
 
-python -m kmae.evaluate --run=run --data=other_hospital --output=scores
+Scores a finished run on a dataset's test split, or on a folder of labelled images.
+For an image folder, the flags of python -m tfrecords_builder (--labels and the rest) apply too.
 """
 
 import dataclasses
@@ -31,5 +32,5 @@ def main() -> None:
 
 if __name__ == "__main__":
     define_flags(EvaluateOptions)
-    define_flags(BuildOptions, _SKIPPED)
+    define_flags(BuildOptions, _SKIPPED, listed=False)
     run_command(main)

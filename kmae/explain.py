@@ -1,6 +1,6 @@
-"""Draws a heat map over an image, beside the training images that are nearest to it.
+"""python -m kmae.explain --run=run --input=xray.png --output=explanation.png
 
-python -m kmae.explain --run=run --input=xray.png --output=explanation.png
+Draws a heat map over an image, beside the training images that are nearest to it.
 """
 
 import dataclasses

@@ -1,6 +1,6 @@
-"""Writes a finished run's classifier in a format that runs without kmae, and checks it against the original.
+"""python -m kmae.export --run=run --format=onnx --output=model.onnx
 
-python -m kmae.export --run=run --format=onnx --output=model.onnx
+Writes a finished run's classifier in a format that runs without kmae, and checks it against the original.
 """
 
 import dataclasses

@@ -1,6 +1,6 @@
-"""Writes a finished run's class probabilities for an image, or for every image in a folder.
+"""python -m kmae.predict --run=run --input=new_xrays --output=predictions.csv
 
-python -m kmae.predict --run=run --input=new_xrays --output=predictions.csv
+Writes a finished run's class probabilities for an image, or for every image in a folder.
 """
 
 import dataclasses

@@ -1,6 +1,6 @@
-"""Cuts a finished run's model at the shallowest depth that scores nearly as well, into a new run.
+"""python -m kmae.prune --run=run --tolerance=0.01 --output=pruned
 
-python -m kmae.prune --run=run --tolerance=0.01 --output=pruned
+Cuts a finished run's model at the shallowest depth that scores nearly as well, into a new run.
 """
 
 from kmae import hardware

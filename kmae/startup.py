@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+import logging
 import os
 import re
 import sys
@@ -37,6 +38,8 @@ def start_keras() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     # Off by default on many processors, and the source of the CPU's fast matrix products.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    # Every model of a run or study is traced once, which TensorFlow takes for a mistake.
+    logging.getLogger("tensorflow").addFilter(lambda record: "tf.function retracing" not in record.getMessage())
     with without_noise():
         if importlib.util.find_spec("tensorflow"):
             import tensorflow as tf  # on JAX too, or Keras would import it in the middle of a run

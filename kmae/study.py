@@ -1,7 +1,8 @@
-"""Compares experiments over label fractions and seeds. Started again, it continues.
-
-python -m kmae.study --flagfile=experiments/thesis.flags --data=xrays --output=study
+"""python -m kmae.study --flagfile=experiments/thesis.flags --data=xrays --output=study
 python -m kmae.study --experiments=bce,triplet --folds=5 --backbone=vit_micro --data=xrays --output=study
+
+Compares experiments over label fractions and seeds. Started again, it continues.
+For an image folder, the flags of python -m tfrecords_builder (--labels and the rest) apply too.
 """
 
 from kmae.training import Grid, Machines, TrainOptions, run_study
@@ -24,5 +25,5 @@ if __name__ == "__main__":
     define_flags(Grid)
     define_flags(TrainOptions, GRID_FLAGS)
     define_flags(Machines)
-    define_flags(BuildOptions, OWN_BUILDER_FLAGS)
+    define_flags(BuildOptions, OWN_BUILDER_FLAGS, listed=False)
     run_command(main)

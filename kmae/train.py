@@ -1,7 +1,8 @@
-"""Trains a classifier, and writes it with its scores and a report. Started again, it continues.
-
+"""python -m kmae.train --experiment=triplet --data=xrays --backbone=vit_micro --output=run
 python -m kmae.train --experiment=triplet                       (on synthetic phantoms)
-python -m kmae.train --experiment=triplet --data=xrays --backbone=vit_micro --output=run
+
+Trains a classifier, and writes it with its scores and a report. Started again, it continues.
+For an image folder, the flags of python -m tfrecords_builder (--labels and the rest) apply too.
 """
 
 from kmae.training import Machines, TrainOptions, run_experiment
@@ -17,5 +18,5 @@ def main() -> None:
 if __name__ == "__main__":
     define_flags(TrainOptions)
     define_flags(Machines)
-    define_flags(BuildOptions, skip=OWN_BUILDER_FLAGS)
+    define_flags(BuildOptions, skip=OWN_BUILDER_FLAGS, listed=False)
     run_command(main)

@@ -30,6 +30,12 @@ def test_bad_input_is_one_line_and_a_failure(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+def test_help_opens_with_an_example_and_gives_a_flag_one_line():
+    lines = run("tfrecords_builder", "--help").stdout.splitlines()
+    assert lines[0].startswith("python -m tfrecords_builder --input=")
+    assert all(line.startswith("  --") for line in lines[7:]) and "--image_size=320" in "".join(lines)
+
+
 def test_a_list_flag_given_twice_is_refused():
     done = run("tfrecords_builder", "--labels=a.csv", "--labels=b.csv", "--dry_run")
     assert (done.returncode, "--labels is given twice" in done.stderr) == (1, True)

@@ -1,9 +1,9 @@
-"""Turns a folder of images into an audited TFRecord dataset.
-
-python -m tfrecords_builder --input=xrays --output=dataset
+"""python -m tfrecords_builder --input=xrays --output=dataset
 python -m tfrecords_builder --input=images --labels=labels.csv --output=dataset
 python -m tfrecords_builder --labels=labels.csv --dry_run
 python -m tfrecords_builder --output=dataset --verify
+
+Turns a folder of images into an audited TFRecord dataset.
 """
 
 import io

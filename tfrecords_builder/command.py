@@ -37,8 +37,9 @@ def _without_none(hint: Any) -> Any:
     return typing.get_args(hint)[0] if typing.get_origin(hint) in (typing.Union, types.UnionType) else hint
 
 
-def define_flags(options_class: type, skip: Collection[str] = ()) -> None:
-    """Defines a flag for each `option` of the class."""
+def define_flags(options_class: type, skip: Collection[str] = (), listed: bool = True) -> None:
+    """Defines a flag for each `option` of the class. Unless `listed`, only --helpfull shows them."""
+    module = sys.argv[0] if listed else options_class.__module__
     hints = typing.get_type_hints(options_class)
     for field in _flag_fields(options_class):
         if field.name in skip:
@@ -46,11 +47,10 @@ def define_flags(options_class: type, skip: Collection[str] = ()) -> None:
         hint, help_text = _without_none(hints[field.name]), field.metadata["help"]
         kind = typing.get_origin(hint) or hint
         default: Any = list(field.default) if isinstance(field.default, tuple) else field.default
-        # absl's --help lists the flags of the module that it knows as argv[0].
         if kind is Literal:
-            flags.DEFINE_enum(field.name, default, typing.get_args(hint), help_text, module_name=sys.argv[0])
+            flags.DEFINE_enum(field.name, default, typing.get_args(hint), help_text, module_name=module)
         else:
-            _DEFINERS[kind](field.name, default, help_text, module_name=sys.argv[0])
+            _DEFINERS[kind](field.name, default, help_text, module_name=module)
 
 
 def from_flags(options_class: type[Options], skip: Collection[str] = (), **given: Any) -> Options:
@@ -87,6 +87,17 @@ def as_flags(options: Any, skip: Collection[str] = ()) -> list[str]:
     return lines
 
 
+def _help() -> str:
+    """The command's docstring and a line for each flag, where absl would take three."""
+    rows = []
+    for flag in flags.FLAGS.get_flags_for_module(sys.argv[0]):
+        default = ",".join(map(str, flag.default)) if isinstance(flag.default, list) else flag.default
+        value = "" if flag.boolean else f"={'' if default is None else default}"
+        usage = f"--{'[no]' * (default is True)}{flag.name}{value}"
+        rows.append(f"  {usage:<29} {flag.help}")
+    return "\n".join([sys.modules["__main__"].__doc__ or "", *rows])
+
+
 def run_command(main: Callable[[], None]) -> NoReturn:
     """Parses the flags and runs `main`. What a user can fix ends in one message, without a traceback."""
 
@@ -103,4 +114,7 @@ def run_command(main: Callable[[], None]) -> NoReturn:
             print("Interrupted.", file=sys.stderr)
             sys.exit(130)
 
+    if {"--help", "-h"}.intersection(sys.argv):
+        print(_help())
+        sys.exit()
     app.run(guarded)

@@ -5,14 +5,16 @@ python -m experiments.benchmarks --suites=training --tasks=mae
 
 import dataclasses
 
-from experiments.benchmarks import building, prediction, reading, training
+from experiments.benchmarks import building, epochs, headline, prediction, reading, training
 from tfrecords_builder import InputError
 from tfrecords_builder.command import define_flags, from_flags, option, run_command
 
 
 @dataclasses.dataclass(frozen=True)
 class Suites:
-    suites: tuple[str, ...] = option(("training", "reading", "building", "prediction"), "Which benchmarks to run.")
+    suites: tuple[str, ...] = option(
+        ("training", "reading", "building", "prediction"), "Also: epochs, streaming, headline."
+    )
 
 
 def main() -> None:
@@ -22,6 +24,9 @@ def main() -> None:
         "reading": lambda: reading.main(options),
         "building": building.main,
         "prediction": lambda: prediction.main(options.peer_python, (options.backbone,), options.rounds),
+        "epochs": lambda: epochs.epochs(options),
+        "streaming": epochs.streaming,
+        "headline": lambda: headline.main(options),
     }
     for name in from_flags(Suites).suites:
         if name not in suites:

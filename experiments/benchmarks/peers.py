@@ -5,6 +5,7 @@ timm's blocks under `torch.compile`, with bfloat16 where the hardware has it, fu
 """
 
 import collections
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -143,20 +144,27 @@ def read(cell: Cell) -> None:
         collections.deque(loader, maxlen=0)
 
 
+def compiled(peer: Peer) -> Callable[..., Tensor]:
+    return torch.compile(peer, mode="reduce-overhead" if DEVICE == "cuda" else None)
+
+
+def mixed_precision(wanted: bool = True) -> torch.autocast:
+    has_bfloat16 = torch.cuda.is_bf16_supported(False) if DEVICE == "cuda" else torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(DEVICE, torch.bfloat16, enabled=wanted and has_bfloat16)
+
+
 def train(cell: Cell) -> None:
     fastest, training = cell.contender == "timm", cell.task != "predict"
-    has_bfloat16 = torch.cuda.is_bf16_supported(False) if DEVICE == "cuda" else torch.cpu._is_avx512_bf16_supported()
     peer = Peer(cell).to(DEVICE).train(training)
     optimizer = torch.optim.AdamW(peer.parameters(), lr=1e-4, fused=fastest or None)
-    forward = torch.compile(peer, mode="reduce-overhead" if DEVICE == "cuda" else None) if fastest else peer
+    forward = compiled(peer) if fastest else peer
     shape = (cell.batch_size, cell.channels, cell.image_size, cell.image_size)
     pixels = torch.randint(256, shape, dtype=torch.uint8, device=DEVICE)
     labels = torch.arange(cell.batch_size, device=DEVICE) % 2
 
     def run(steps: int) -> None:
         for _ in range(steps):
-            mixed = fastest and has_bfloat16 and cell.precision != "float32"
-            with torch.autocast(DEVICE, torch.bfloat16, enabled=mixed), torch.set_grad_enabled(training):
+            with mixed_precision(fastest and cell.precision != "float32"), torch.set_grad_enabled(training):
                 result = forward(pixels, labels)
             if training:
                 result.backward()

@@ -2,7 +2,7 @@
 
 python -m experiments.benchmarks --suites=prediction
 
-Every contender gets uint8 batches in memory, at the batch size that kmae chooses, and gives probabilities. The peers
+Every contender gets uint8 batches in memory, singly or as many as kmae chooses, and gives probabilities. The peers
 run timm's ViT of the same shape, "eager", compiled ("timm"), and as PyTorch exports it ("onnxruntime").
 """
 
@@ -22,6 +22,7 @@ CONTENDERS = {
     "float32": ("kmae", "kmae pruned", "eager", "timm", "onnxruntime"),
     "auto": ("kmae", "timm"),
 }
+_AT_BATCH_1 = ("kmae", "eager", "onnxruntime")
 
 Predict = Callable[[np.ndarray], Any]
 
@@ -85,11 +86,13 @@ def main(peer_python: str | None = None, backbones: tuple[str, ...] = tuple(MODE
     for backbone in backbones:
         size, batch_size, steps = MODELS[backbone]
         cells = [
-            ("prediction", Cell(name, f"predict {precision}", backbone, size, 1, batch_size, steps, precision, ""))
+            ("prediction", Cell(name, f"{precision}, batch {batch}", backbone, size, 1, batch, repeats, precision, ""))
+            for batch, repeats in ((batch_size, steps), (1, 3 * steps))
             for precision, names in CONTENDERS.items()
             for name in names
+            if batch > 1 or (precision == "float32" and name in _AT_BATCH_1)
         ]
-        print(f"\n{backbone}, {size} px, batch {batch_size}", race(cells, rounds, peer_python), sep="\n", flush=True)
+        print(f"\n{backbone}, {size} px", race(cells, rounds, peer_python), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -28,6 +28,8 @@ class TrainingOptions:
     steps: int | None = option(None, "Steps in a round. Default: 100 with a GPU, 4 without.")
     rounds: int = option(5, "Timed rounds for each contender.")
     precision: str = option("auto", "float32 holds every contender to it.")
+    data: str | None = option(None, "For the headline suite: a built dataset of real images.")
+    seeds: tuple[int, ...] = option((0, 1, 2), "For the headline suite.")
     peer_python: str | None = option(None, "The Python that has the peers extra, if it is not this one.")
 
 
@@ -57,6 +59,7 @@ def main(options: TrainingOptions) -> None:
         # A GPU machine has the cores and the memory to warm up every task at once.
         for tasks in [options.tasks] if on_gpu else [(task,) for task in options.tasks]:
             cells = [Cell(name, task, *shared, str(dataset.path)) for task in tasks for name in options.contenders]
+            cells = [cell for cell in cells if (cell.contender, cell.task) != ("thesis", "contrastive")]  # it has none
             table = race([(_MODULES[cell.contender], cell) for cell in cells], options.rounds, options.peer_python)
             print(f"\n{options.backbone}, {options.image_size} px, {options.channels} channel(s), batch {batch_size}")
             print(table, flush=True)

@@ -54,7 +54,9 @@ def cut(vit: ViT, depth: int) -> ViT:
     return short
 
 
-def probe_depths(vit: ViT, data: ImageData, probes: tuple[str, ...], seed: int) -> pd.DataFrame:
+def probe_depths(
+    vit: ViT, data: ImageData, probes: tuple[str, ...], seed: int, calibrated: bool = True
+) -> pd.DataFrame:
     """A row for each depth: its multiply-accumulates, and each probe's headline score on the validation split."""
     model = EveryDepth(vit)
     splits = [
@@ -63,7 +65,7 @@ def probe_depths(vit: ViT, data: ImageData, probes: tuple[str, ...], seed: int) 
     rows = []
     for block in range(vit.depth):
         train, validation = ((features[:, block], labels) for features, labels in splits)
-        found = {name: _score(name, train, validation, data.label_space) for name in probes}
+        found = {name: _score(name, train, validation, data.label_space, calibrated) for name in probes}
         rows.append({"depth": block + 1, "multiply_accumulates": vit.multiply_accumulates(depth=block + 1), **found})
     return pd.DataFrame(rows)
 
@@ -75,9 +77,9 @@ class _FeatureProbe(LogisticProbe):
         return data
 
 
-def _score(name: str, train: Split, validation: Split, space: LabelSpace) -> float:
+def _score(name: str, train: Split, validation: Split, space: LabelSpace, calibrated: bool) -> float:
     if name == "logistic":
-        probe = _FeatureProbe(train, validation, stages.FROZEN_STRENGTHS, label_space=space)
+        probe = _FeatureProbe(train, validation, stages.FROZEN_STRENGTHS, label_space=space, calibrated=calibrated)
         probe.set_model(keras.layers.Identity())
         probe.on_epoch_end(0)
         return probe.best_scores[headline_metric(space)]

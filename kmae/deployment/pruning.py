@@ -79,7 +79,9 @@ def prune_run(options: PruneOptions) -> Pruning:
     with new_folder(options.output, "pruned") as folder:
         probed = data.with_unseen_held_out(run.trained_on(), "the run trained on")
         probes = tuple(dict.fromkeys(["logistic", *options.probes]))
-        table = probe_depths(vit, probed.with_label_fraction(info.label_fraction, info.seed), probes, info.seed)
+        table = probe_depths(
+            vit, probed.with_label_fraction(info.label_fraction, info.seed), probes, info.seed, plan.recipe.calibrate
+        )
         enough = table["depth"][(table["logistic"] >= whole - options.tolerance) & (table["depth"] < vit.depth)]
         depth = options.depth or min(enough, default=None)
         evaluation.write_csv(table, folder / "depths.csv")

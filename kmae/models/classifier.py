@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from kmae.losses import CrossEntropy, MaskedBinaryCrossEntropy
-from kmae.models.task import Task
+from kmae.models.task import Task, quiet_head
 from kmae.models.transformer import Tensor
 from tfrecords_builder import InputError
 
@@ -23,9 +23,10 @@ class Classifier(Task):
         multilabel: Gives each class a probability of its own. Labels are then 1, 0, or -1 where unknown.
         ordered: The classes are grades.
         prevalence: The class frequencies that the probabilities reflect, where training did not: see `decide`.
+        baseline: What `decide` measures each class's probability against, before anything else.
     """
 
-    config_names = ("classes", "multilabel", "ordered", "prevalence", "token_drop")
+    config_names = ("classes", "multilabel", "ordered", "prevalence", "baseline", "token_drop")
 
     def __init__(
         self,
@@ -34,17 +35,17 @@ class Classifier(Task):
         multilabel: bool = False,
         ordered: bool = False,
         prevalence: Sequence[float] | None = None,
+        baseline: Sequence[float] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(backbone, **kwargs)
         self.classes = tuple(map(str, range(classes) if isinstance(classes, int) else classes))
         if len(self.classes) < 2 and not multilabel:
             raise InputError(f"A classifier needs at least two classes, but got {list(self.classes)}.")
-        self.multilabel, self.ordered, self.prevalence = multilabel, ordered, prevalence
+        self.multilabel, self.ordered, self.prevalence, self.baseline = multilabel, ordered, prevalence, baseline
         self.binary = len(self.classes) == 2 and not multilabel
         logits = 1 if self.binary else len(self.classes)
-        small = keras.initializers.RandomNormal(stddev=0.002)  # a loud new head would wreck pretrained features
-        self.head = keras.layers.Dense(logits, kernel_initializer=small, dtype="float32", name="head")
+        self.head = quiet_head(logits, "head")
         self.head.build(backbone.compute_output_spec(keras.KerasTensor(self.input_shape)).shape)
         self.build(self.input_shape)
 
@@ -65,7 +66,14 @@ class Classifier(Task):
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """The index of each image's predicted class; for `multilabel`, 0 or 1 for each class."""
-        return decide(probabilities, self.multilabel, self.ordered, self.prevalence)
+        if self.baseline is None:
+            return decide(probabilities, self.multilabel, self.ordered, self.prevalence)
+        return decide_evenly(probabilities / np.asarray(self.baseline), self.ordered)
+
+
+def decide_evenly(evidence: np.ndarray, ordered: bool) -> np.ndarray:
+    """`decide` for what is proportional to the probabilities among equally common classes."""
+    return decide(evidence / evidence.sum(axis=1, keepdims=True), False, ordered, np.ones(evidence.shape[1]))
 
 
 def decide(

@@ -131,6 +131,11 @@ class Task(keras.Model):
         return cls(**arguments)
 
 
+def quiet_head(logits: int, name: str) -> keras.layers.Dense:
+    small = keras.initializers.RandomNormal(stddev=0.002)  # a loud new head would wreck pretrained features
+    return keras.layers.Dense(logits, kernel_initializer=small, dtype="float32", name=name)
+
+
 def copy_model(model: Model, precision: Precision, weights: list[Any] | None = None) -> Model:
     """An uncompiled copy, with the same weights unless others are given, in which every ViT computes in `precision`."""
 

@@ -142,13 +142,13 @@ class Block(keras.Layer):
 
     def _project(self, tokens: Tensor, start: int, stop: int) -> list[Tensor]:
         """Those of query (0), key (1) and value (2) that lie in the range, split into heads."""
-        if stop - start == 3:
-            projected = self.qkv(flat(tokens))
-        else:
-            columns = slice(start * self.width, stop * self.width)
-            projected = ops.matmul(flat(tokens), self.qkv.kernel[:, columns])
-            if self.style.qkv_bias:
-                projected = projected + self.qkv.bias[columns]
+        columns = slice(start * self.width, stop * self.width)
+        kernel = self.qkv.kernel if stop - start == 3 else self.qkv.kernel[:, columns]
+        projected = ops.matmul(flat(tokens), kernel)
+        if self.style.qkv_bias:
+            # The softmax cancels the keys' bias. Its gradient is only rounding error, which Adam would magnify.
+            bias, is_key = ops.convert_to_tensor(self.qkv.bias), np.arange(3 * self.width) // self.width == 1
+            projected = ops.add(projected, ops.where(is_key, ops.stop_gradient(bias), bias)[columns])
         shape = (-1, tokens.shape[1], self.heads, self.width // self.heads)
         return [ops.reshape(part, shape) for part in ops.split(projected, stop - start, axis=-1)]
 

@@ -1,7 +1,7 @@
 """Experiments and recipes, and the callbacks and files of a run."""
 
 from kmae.training.best_epoch import BestEpoch
-from kmae.training.calibration import calibrate
+from kmae.training.calibration import calibrate, set_sensitivity
 from kmae.training.evaluating import evaluate_run
 from kmae.training.machines import Machines
 from kmae.training.options import TrainOptions
@@ -19,4 +19,5 @@ __all__ = [
     "evaluate_run",
     "run_experiment",
     "run_study",
+    "set_sensitivity",
 ]

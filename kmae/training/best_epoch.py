@@ -9,7 +9,8 @@ import numpy as np
 from kmae.data.batches import batches_behind
 from kmae.evaluation import LabelSpace, headline_metric, scores
 from kmae.models import Classifier, copy_model
-from kmae.models.classifier import decide
+from kmae.models.classifier import decide, decide_evenly
+from kmae.training.calibration import tempered
 from kmae.training.inference import outputs_and_labels
 from tfrecords_builder import InputError
 
@@ -21,14 +22,21 @@ class BestEpoch(keras.callbacks.Callback):
         validation: Batches of (inputs, labels), or a pair of arrays.
         label_space: The classes' names and kind. kmae's own feeds bring theirs; otherwise classes are numbered.
         monitor: By default balanced accuracy, quadratic kappa for grades, AUC for multi-label. Log loss breaks ties.
+        calibrated: Scores the decisions that the classifier will make after `calibrate`.
     """
 
     adds_to_logs = True
 
-    def __init__(self, validation: Any, label_space: LabelSpace | None = None, monitor: str | None = None) -> None:
+    def __init__(
+        self,
+        validation: Any,
+        label_space: LabelSpace | None = None,
+        monitor: str | None = None,
+        calibrated: bool = False,
+    ) -> None:
         super().__init__()
         batches = batches_behind(validation)
-        self.validation, self.monitor = validation, monitor
+        self.validation, self.monitor, self.calibrated = validation, monitor, calibrated
         self.label_space = label_space or (batches.label_space if batches else None)
         self.best_epoch: int | None = None  # counted from 1
         self.best_scores: dict[str, float] = {}
@@ -50,7 +58,11 @@ class BestEpoch(keras.callbacks.Callback):
         self, epoch: int, labels: np.ndarray, probabilities: np.ndarray, logs: dict[str, float] | None
     ) -> bool:
         space = self.label_space = self.label_space or _numbered(labels, probabilities.shape[1])
-        found = scores(space, labels, probabilities, decide(probabilities, space.multilabel, False, None))
+        if self.calibrated and space.kind == "grades":  # no other decisions change with the temperature
+            decisions = decide_evenly(tempered(probabilities, labels), ordered=True)
+        else:
+            decisions = decide(probabilities, space.multilabel, False, None)
+        found = scores(space, labels, probabilities, decisions)
         found["log_loss"] = _log_loss(labels, probabilities)
         if logs is not None:
             logs.update({f"val_{name}": value for name, value in found.items()})

@@ -35,7 +35,7 @@ class Machines:
     @contextlib.contextmanager
     def started(self) -> Iterator[None]:
         """Joins the hosts, of which only the first prints."""
-        if self.devices:
+        if self.devices and self.devices > 1:
             spreading.split_cpu(self.devices)
         if self.hosts > 1:
             spreading.join_hosts(self.hosts, self.coordinator, self.host_index)

@@ -25,6 +25,7 @@ _LIMITS = {
     "epochs": (0, 10**6),
     "batch_size": (4, 2**15),
     "accumulate": (1, 2**15),
+    "sensitivity": (0.01, 1),
     "seed": (0, 2**31 - 1),
     "learning_rate": (0, math.inf),
     "pretrain_learning_rate": (0, math.inf),
@@ -53,6 +54,7 @@ class TrainOptions:
     accumulate: int | None = option(None, "Splits each batch into so many steps, to save device memory.")
     learning_rate: float | None = option(None, "The peak learning rate of fine-tuning.")
     pretrain_learning_rate: float | None = option(None, "The peak learning rate of pretraining.")
+    sensitivity: float | None = option(None, "For two classes: sets the threshold to find this share of positives.")
     augmentation: AugmentationName | None = option(None, "Default: xray for grey images, fundus for colour.")
     triplet_loss: Literal["kmae", "addons"] = option("kmae", "kmae's port, or TensorFlow Addons' own function.")
     precision: Precision = option("auto", "The arithmetic of training. Default: the fastest that the hardware has.")

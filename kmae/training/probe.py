@@ -32,7 +32,7 @@ class LogisticProbe(BestEpoch):
         super().__init__(validation, **kwargs)
         self.train = train
         self._regressions = [
-            LogisticRegression(C=strength, class_weight="balanced", max_iter=200, warm_start=True)
+            LogisticRegression(C=strength, class_weight="balanced", tol=1e-6, max_iter=200, warm_start=True)
             for strength in strengths
         ]
         self._threads = ThreadpoolController()
@@ -47,7 +47,7 @@ class LogisticProbe(BestEpoch):
         for regression in self._regressions:
             # More threads only wait for each other on matrices of this size. A fit that stops early goes on next epoch.
             with self._threads.limit(limits=1), warnings.catch_warnings(action="ignore"):
-                regression.fit(train, train_labels)
+                regression.fit(train.astype(float), train_labels)
             probabilities = np.zeros((len(labels), count))
             probabilities[:, regression.classes_] = regression.predict_proba(validation)
             if self.keep_if_best(epoch, labels, probabilities, logs):

@@ -16,6 +16,7 @@ class Stage:
     batch_size: int = 64
     weight_decay: float = 0.05
     beta_2: float = 0.95
+    epsilon: float = 1e-8
     warmup: float = 0.1
     layer_decay: float = 1.0
     augmentation: str = "auto"
@@ -32,23 +33,32 @@ class Recipe:
     balanced: bool = True
     label_smoothing: float = 0.0
     grade_margin: float = 0.0
-    probe_images: int | None = None  # the most training images that the probe embeds each epoch
+    guide: bool = False  # adds a cross-entropy to the triplet loss
+    probe_strength: float = 1.0  # scikit-learn's C
+    probe_samples: bool = False
     calibrate: bool = False
+
+    def probe_limit(self, classes: int) -> int | None:
+        """The most training images that the probe embeds each epoch."""
+        return min(max(256 * classes, 1024), 4096) if self.probe_samples else None
 
 
 DEFAULT = Recipe(
     pretrain=Stage(epochs=100, learning_rate=6e-4, min_steps=10_000),
-    finetune=Stage(epochs=20, learning_rate=4e-4, min_steps=400, layer_decay=0.8, token_drop=0.5),
+    # Some gradients ahead of the batch normalisation are mere rounding error, which a smaller epsilon would magnify.
+    finetune=Stage(epochs=20, learning_rate=4e-4, min_steps=400, epsilon=1e-6, layer_decay=0.8, token_drop=0.5),
     label_smoothing=0.1,
     grade_margin=0.15,
-    probe_images=4096,
+    guide=True,
+    probe_strength=10.0,
+    probe_samples=True,
     calibrate=True,
 )
 
 MICRO = replace(
     DEFAULT,
     pretrain=Stage(epochs=20, learning_rate=1.5e-3, min_steps=280),
-    finetune=Stage(epochs=12, learning_rate=1e-3, min_steps=300, layer_decay=0.8, token_drop=0.25),
+    finetune=replace(DEFAULT.finetune, epochs=12, learning_rate=1e-3, min_steps=300, token_drop=0.25),
 )
 
 THESIS = Recipe(

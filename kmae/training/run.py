@@ -131,6 +131,8 @@ def _info(plan: Plan, data: ImageData, backbone: ViT, scored: bool, pretrained_e
 
 
 def _check_labels(plan: Plan, data: ImageData) -> None:
+    if plan.options.sensitivity and (data.label_space.multilabel or len(data.classes) != 2):
+        raise InputError(f"--sensitivity needs two classes, and the data has {list(data.classes)}. Leave it out.")
     if data.label_space.multilabel:
         if plan.experiment.finetuning != "cross_entropy":
             raise InputError(

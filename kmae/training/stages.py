@@ -25,7 +25,7 @@ from kmae.models import (
 from kmae.optimizer import AdamW
 from kmae.resuming import Checkpoints
 from kmae.training.best_epoch import BestEpoch
-from kmae.training.calibration import calibrate
+from kmae.training.calibration import calibrate, set_sensitivity
 from kmae.training.monitoring import Journal, SettingsFailed, Watchdog
 from kmae.training.plan import Plan
 from kmae.training.probe import LogisticProbe
@@ -97,7 +97,7 @@ def finetuner(plan: Plan, backbone: ViT, data: ImageData) -> Embedder | Classifi
     shared: dict[str, Any] = {"augmentation": stage.augmentation, "token_drop": stage.token_drop}
     model: Embedder | Classifier
     if plan.experiment.finetuning == "triplet":
-        model = Embedder(backbone, **shared)
+        model = Embedder(backbone, guide_classes=len(space.classes) if recipe.guide else None, **shared)
         loss: Any = losses.TripletSemiHardLoss(grade_margin=recipe.grade_margin * (space.kind == "grades"))
         loss = losses.addons_triplet_loss if plan.options.triplet_loss == "addons" else loss
     else:
@@ -109,18 +109,23 @@ def finetuner(plan: Plan, backbone: ViT, data: ImageData) -> Embedder | Classifi
 
 def finetune(plan: Plan, backbone: ViT, data: ImageData, journal: Journal) -> BestEpoch:
     """Leaves `backbone` as it was at the best epoch."""
-    stage, seed = plan.recipe.finetune, plan.options.seed
+    recipe, stage, seed = plan.recipe, plan.recipe.finetune, plan.options.seed
     if plan.experiment.finetuning is None:
-        frozen = LogisticProbe(data.train(shuffle=False), data.validation(), FROZEN_STRENGTHS)
+        frozen = LogisticProbe(
+            data.train(shuffle=False), data.validation(), FROZEN_STRENGTHS, calibrated=recipe.calibrate
+        )
         frozen.set_model(backbone)
         frozen.on_epoch_end(-1)
         return frozen
     triplets = plan.experiment.finetuning == "triplet"
     if triplets:
-        best: BestEpoch = LogisticProbe(probe_feed(data, plan.recipe.probe_images, seed), data.validation())
+        probed = probe_feed(data, recipe.probe_limit(len(data.classes)), seed)
+        best: BestEpoch = LogisticProbe(
+            probed, data.validation(), (recipe.probe_strength,), calibrated=recipe.calibrate
+        )
     else:
-        best = BestEpoch(data.validation())
-    balanced = (plan.recipe.balanced or triplets) and not data.label_space.multilabel
+        best = BestEpoch(data.validation(), calibrated=recipe.calibrate)
+    balanced = (recipe.balanced or triplets) and not data.label_space.multilabel
     feed = data.train(
         stage.batch_size, balanced=balanced, min_steps=math.ceil(stage.min_steps / stage.epochs), seed=seed
     )
@@ -132,15 +137,15 @@ def finetune(plan: Plan, backbone: ViT, data: ImageData, journal: Journal) -> Be
 
 
 def final_classifier(plan: Plan, best: BestEpoch, data: ImageData) -> Classifier:
-    classifier = best.best_classifier()
-    if not plan.recipe.calibrate:
-        return classifier
-    counts = np.array(list(data.class_counts("train").values()))
-    if classifier.multilabel:
+    classifier, counts = best.best_classifier(), np.array(list(data.class_counts("train").values()))
+    if plan.recipe.calibrate and classifier.multilabel:
         known = (data.labels[data.labelled_rows("train")] >= 0).sum(axis=0)
         classifier.prevalence = ((counts + 0.5) / (known + 1)).tolist()
-    else:
+    elif plan.recipe.calibrate:
         calibrate(classifier, data.validation(), counts / counts.sum())
+    if plan.options.sensitivity:
+        positive = data.label_space.positive_index
+        set_sensitivity(classifier, data.validation(), plan.options.sensitivity, 1 if positive is None else positive)
     return classifier
 
 
@@ -149,6 +154,7 @@ def optimizer(stage: Stage, pieces: int = 1) -> AdamW:
         stage.learning_rate,
         stage.weight_decay,
         beta_2=stage.beta_2,
+        epsilon=stage.epsilon,
         warmup=stage.warmup,
         layer_decay=stage.layer_decay,
         gradient_accumulation_steps=pieces if pieces > 1 else None,

@@ -142,3 +142,16 @@ def test_a_misfit_is_named(make, message):
 
 def test_vit_micro_stays_small_on_large_images():
     assert [kmae.ViT.from_preset("vit_micro", (size, size, 1), depth=1).grid[0] for size in (32, 64, 320)] == [4, 8, 8]
+
+
+def test_the_guide_adds_its_heads_cross_entropy_to_the_triplet_loss():
+    embedder, labels = kmae.Embedder(tiny_vit(depth=1), guide_classes=3), np.arange(9) % 3
+    embedder.compile()
+    kernel = np.random.default_rng(0).normal(size=(16, 3))
+    embedder.guide.set_weights([kernel, np.zeros(3)])
+    embeddings = numpy(embedder(pixels(9), training=True))
+    guide = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=0.1)(
+        np.eye(3)[labels], 4 * embeddings @ kernel
+    )
+    expected = float(kmae.losses.TripletSemiHardLoss()(labels, embeddings)) + float(guide)
+    assert float(embedder.compute_loss(y=labels, y_pred=embeddings)) == pytest.approx(expected, rel=1e-4)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import balanced_accuracy_score, log_loss
+from sklearn.metrics import balanced_accuracy_score, cohen_kappa_score, log_loss, recall_score
 
 import kmae
 from kmae.evaluation import LabelSpace
@@ -84,3 +84,30 @@ def test_calibration_undoes_balancing_and_overconfidence_but_keeps_decisions():
 def test_a_probe_that_never_ran_says_so():
     with pytest.raises(kmae.InputError, match="No epoch"):
         kmae.LogisticProbe(None, None).best_classifier()
+
+
+def test_grades_are_scored_each_epoch_as_the_calibrated_classifier_will_decide():
+    rng, space = np.random.default_rng(0), LabelSpace(tuple("0123"), "grades", None)
+    labels = rng.choice(4, 600, p=[0.7, 0.1, 0.1, 0.1])
+    inputs = (np.eye(4)[labels] + rng.normal(size=(600, 4))).astype("float32")
+    classifier = kmae.Classifier(identity(), space.classes, ordered=True, augmentation=None)
+    classifier.head.set_weights([np.eye(4) * 0.1, np.zeros(4)])
+    best = kmae.BestEpoch(None, space, calibrated=True)
+    best.keep_if_best(0, labels, numpy(classifier(inputs)), {})
+    kmae.calibrate(classifier, (inputs, labels), np.bincount(labels))
+    decisions = classifier.decide(numpy(classifier(inputs)))
+    assert best.best_scores["quadratic_kappa"] == pytest.approx(
+        cohen_kappa_score(labels, decisions, weights="quadratic")
+    )
+    assert (decisions[labels == 3] == 3).mean() > 0.2  # the median under the prevalence would hardly ever say 3
+
+
+@pytest.mark.parametrize("positive", [0, 1])
+@pytest.mark.parametrize("sensitivity", [0.5, 0.95, 1])
+def test_the_threshold_finds_the_chosen_share_of_the_validation_positives(sensitivity, positive):
+    labels = np.arange(200) % 2
+    inputs = np.random.default_rng(0).normal(labels[:, None], size=(200, 4)).astype("float32")
+    classifier = kmae.Classifier(identity(), 2, augmentation=None)
+    classifier.head.set_weights([np.full((4, 1), 0.3), np.zeros(1)])
+    kmae.set_sensitivity(classifier, (inputs, labels), sensitivity, positive)
+    assert recall_score(labels, classifier.decide(numpy(classifier(inputs))), pos_label=positive) == sensitivity
