@@ -33,8 +33,13 @@ def compare_runs(dataset, folder):
         for name in ("history.csv", "predictions.csv"):
             tables = [pd.read_csv(run.path / name).filter(regex="loss|probability") for run in (one, two)]
             pd.testing.assert_frame_equal(*tables, atol=1e-4, rtol=0)
-        for part in ("starting_point", "classifier"):
-            for ours, theirs in zip(*(getattr(run, part)().weights for run in (one, two)), strict=True):
+        # The probe is solved, not trained, and magnifies rounding: its probabilities are compared above.
+        trained = [
+            [run.starting_point(), run.classifier().backbone if experiment == "triplet" else run.classifier()]
+            for run in (one, two)
+        ]
+        for first, second in zip(*trained, strict=True):
+            for ours, theirs in zip(first.weights, second.weights, strict=True):
                 np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-4, err_msg=ours.path)
 
 

@@ -1,5 +1,6 @@
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -30,11 +31,18 @@ def test_ci_runs_the_readmes_test_command():
 
 
 @pytest.mark.slow
-def test_the_python_example_runs(tmp_path, monkeypatch):
+def test_the_python_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1], names)
     assert len(names["predicted"]) == len(names["data"].labelled_rows("test"))
+    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/scaling.md").read_text(), re.DOTALL):
+        exec(re.sub(r"epochs=\d+", "epochs=1", example).replace("vit_small", "vit_micro"), names)
+    assert list(tmp_path.glob("drive/finetune/checkpoint-*"))
+    shutil.copytree(ROOT / "tests/fixtures/format-1/run", "run")
+    shutil.copytree("phantoms/normal", "new_xrays")
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.DOTALL)[1], names)
+    assert names["table"]["embedding_0"].notna().all()
     assert keras.saving.load_model("model.keras").classes == ("normal", "opacity")
 
 

@@ -137,6 +137,6 @@ def _describe(run: Run, classifier: Classifier) -> dict[str, Any]:
         "preprocessing": dataclasses.asdict(run.preprocessing),
         **dataclasses.asdict(run.label_space),
         "prevalence": classifier.prevalence,
-        "baseline": classifier.baseline,
+        "baseline": classifier.baseline or classifier.prevalence,
         "decision_rule": decision_rule(classifier, run.label_space),
     }

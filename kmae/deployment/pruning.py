@@ -120,6 +120,7 @@ def _dataset(run: Run, given: str | None) -> Dataset:
 def _plan(run: Run, info: evaluation.RunInfo, dataset: Dataset, epochs: int) -> Plan:
     """The run's own kind of fine-tuning, on the same labels."""
     own: dict[str, Any] = {"label_fraction": info.label_fraction, "seed": info.seed}
+    own["sensitivity"] = float(info.settings.get("sensitivity", 0)) or None
     options = TrainOptions(
         experiment="triplet" if info.experiment == "triplet" else "mae_bce",  # the two that start from a run
         data=str(dataset.path.resolve()),

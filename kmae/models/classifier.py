@@ -23,7 +23,7 @@ class Classifier(Task):
         multilabel: Gives each class a probability of its own. Labels are then 1, 0, or -1 where unknown.
         ordered: The classes are grades.
         prevalence: The class frequencies that the probabilities reflect, where training did not: see `decide`.
-        baseline: What `decide` measures each class's probability against, before anything else.
+        baseline: Takes the place of `prevalence` in `decide`, to move the threshold.
     """
 
     config_names = ("classes", "multilabel", "ordered", "prevalence", "baseline", "token_drop")
@@ -66,14 +66,7 @@ class Classifier(Task):
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """The index of each image's predicted class; for `multilabel`, 0 or 1 for each class."""
-        if self.baseline is None:
-            return decide(probabilities, self.multilabel, self.ordered, self.prevalence)
-        return decide_evenly(probabilities / np.asarray(self.baseline), self.ordered)
-
-
-def decide_evenly(evidence: np.ndarray, ordered: bool) -> np.ndarray:
-    """`decide` for what is proportional to the probabilities among equally common classes."""
-    return decide(evidence / evidence.sum(axis=1, keepdims=True), False, ordered, np.ones(evidence.shape[1]))
+        return decide(probabilities, self.multilabel, self.ordered, self.baseline or self.prevalence)
 
 
 def decide(
@@ -81,13 +74,14 @@ def decide(
 ) -> np.ndarray:
     """Without `prevalence`, the likeliest class.
 
-    With it, the class whose probability most exceeds its prevalence, so that a rare class weighs as much as a common
-    one. Grades take the median of their distribution, which errs by the fewest steps.
+    With it, each probability is first divided by its prevalence, so that a rare class weighs as much as a common one.
+    Grades then take their median, which errs by the fewest steps.
     """
     if multilabel:
         return (probabilities > (0.5 if prevalence is None else np.asarray(prevalence))).astype(int)
     if prevalence is None:
         return probabilities.argmax(axis=1)
+    evidence = probabilities / np.asarray(prevalence)
     if ordered and probabilities.shape[1] > 2:
-        return (probabilities.cumsum(axis=1)[:, :-1] < 0.5).sum(axis=1)
-    return (probabilities / np.asarray(prevalence)).argmax(axis=1)
+        return (evidence.cumsum(axis=1) < evidence.sum(axis=1, keepdims=True) / 2).sum(axis=1)
+    return evidence.argmax(axis=1)

@@ -84,7 +84,9 @@ class Task(keras.Model):
             self.train_function = self._with_users_augmentation(self.train_function, self)  # type: ignore[has-type]
 
     def fit(self, x: Any = None, *args: Any, callbacks: Any = None, **kwargs: Any) -> keras.callbacks.History:
-        x, kwargs["validation_data"] = self._evened(x), self._evened(kwargs.get("validation_data"))
+        x = self._evened(x)
+        if "validation_data" in kwargs:
+            kwargs["validation_data"] = self._evened(kwargs["validation_data"])
         first: list[keras.callbacks.Callback] = [FitSchedule()]
         if batches := batches_behind(x):  # kmae's feeds shuffle themselves, and read ahead in order
             kwargs["shuffle"] = False

@@ -184,7 +184,7 @@ class Checkpoints(keras.callbacks.Callback):
             return
         model = self.model
         train, stride = model.train_function, model.steps_per_execution
-        logs, calls = model.get_metrics_result(), itertools.count(stride, stride)
+        logs, calls = {"loss": model.metrics[0].result()}, itertools.count(stride, stride)
         on_jax = keras.backend.backend() == "jax"
 
         def idle(*arguments: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import traceback
 from typing import Any, NoReturn, Self
 
 
@@ -21,9 +22,11 @@ class HeldSignals:
 
     def _note(self, number: int, frame: Any) -> None:
         # A launcher may pass on a SIGTERM that the whole job was sent, so only a person's second Ctrl-C is urgent.
-        if self.received and number == signal.SIGINT:
+        urgent = self.received and number == signal.SIGINT
+        # Keras does not tell a callback that `fit` has failed, which would leave these handlers in place.
+        if urgent or not any(caller.f_code.co_name == "fit" for caller, _ in traceback.walk_stack(frame)):
             self.__exit__()
-            raise KeyboardInterrupt
+            signal.raise_signal(number)
         self.received = number
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from kmae.data.batches import batches_behind
 from kmae.evaluation import LabelSpace, headline_metric, scores
 from kmae.models import Classifier, copy_model
-from kmae.models.classifier import decide, decide_evenly
+from kmae.models.classifier import decide
 from kmae.training.calibration import tempered
 from kmae.training.inference import outputs_and_labels
 from tfrecords_builder import InputError
@@ -59,7 +59,7 @@ class BestEpoch(keras.callbacks.Callback):
     ) -> bool:
         space = self.label_space = self.label_space or _numbered(labels, probabilities.shape[1])
         if self.calibrated and space.kind == "grades":  # no other decisions change with the temperature
-            decisions = decide_evenly(tempered(probabilities, labels), ordered=True)
+            decisions = decide(tempered(probabilities, labels), False, True, np.ones(len(space.classes)))
         else:
             decisions = decide(probabilities, space.multilabel, False, None)
         found = scores(space, labels, probabilities, decisions)

@@ -22,7 +22,7 @@ def calibrate(classifier: Classifier, validation: Any, prevalence: Any) -> None:
     scale, shift = _best_scale(_logits(probabilities), labels), np.log(prevalence)
     kernel, bias = classifier.head.get_weights()
     classifier.head.set_weights([kernel * scale, bias * scale + (np.diff(shift) if classifier.binary else shift)])
-    classifier.prevalence = classifier.baseline = (prevalence / prevalence.sum()).tolist()
+    classifier.prevalence = (prevalence / prevalence.sum()).tolist()
 
 
 def tempered(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -80,8 +80,6 @@ def check_settings(stored: Path, settings: str) -> None:
         dict(line.removeprefix("# ").partition("=")[::2] for line in text.splitlines() if line.strip())
         for text in (stored.read_text(encoding="utf-8"), settings)
     )
-    if all(name.startswith("--") for name in then):  # a folder that recorded nothing about its data
-        now = {name: value for name, value in now.items() if name.startswith("--")}
     refuse_changes(stored.parent, then, now, "Give the same flags and data to continue it, or name another --output.")
 
 

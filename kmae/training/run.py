@@ -208,6 +208,10 @@ def _settings(plan: Plan, backbone: ViT, pretrained_epochs: int) -> dict[str, st
     for name, runs in (("pretrain", plan.experiment.pretraining), ("finetune", plan.experiment.finetuning)):
         stage = dataclasses.asdict(getattr(plan.recipe, name)) if runs else {}
         settings |= {f"{name} {setting}": value for setting, value in stage.items()}
+    if plan.experiment.finetuning == "triplet":
+        settings["loss"] = "triplet and cross-entropy" if plan.recipe.guide else "triplet"
+    if plan.options.sensitivity:
+        settings["sensitivity"] = plan.options.sensitivity
     settings["pretrain epochs"] = pretrained_epochs
     return {name: str(value) for name, value in settings.items()}
 

@@ -21,7 +21,7 @@ def mistake_images(predictions: Predictions, data: ImageData, rows: np.ndarray) 
 def decision_rule(classifier: Classifier, space: LabelSpace) -> str:
     """`Classifier.decide` in a sentence."""
     index = 1 if space.positive_index is None else space.positive_index
-    if classifier.binary and classifier.baseline and list(classifier.baseline) != list(classifier.prevalence or ()):
+    if classifier.baseline:
         return (
             f"The class {space.classes[index]} is predicted where its probability exceeds "
             f"{classifier.baseline[index]:.4g}, which gave the chosen sensitivity on the validation split."
@@ -35,8 +35,6 @@ def decision_rule(classifier: Classifier, space: LabelSpace) -> str:
             f"The class {space.classes[index]} is predicted where its probability exceeds its prevalence in the "
             f"training labels, {classifier.prevalence[index]:.3f}, which weighs both classes equally."
         )
-    if classifier.ordered and classifier.baseline:
-        return "The median grade is predicted, with each probability divided by its grade's prevalence."
     if classifier.ordered:
-        return "The median of the predicted distribution of grades is predicted."
+        return "The median grade is predicted, with each probability divided by its grade's prevalence."
     return "The class whose probability most exceeds its prevalence is predicted, which weighs all classes equally."

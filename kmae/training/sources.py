@@ -34,7 +34,8 @@ def flag_file(options: TrainOptions, building: BuildOptions, skip: Collection[st
 
 def data_record(options: TrainOptions, building: BuildOptions) -> str:
     """Comments for a flag file, which differ once the data does."""
-    named = {"data": [options.data or ""], "pretrain_data": options.pretrain_data, "labels": building.labels}
+    tables = [name if Path(name).exists() else name.partition("=")[2] or name for name in building.labels]  # test=FILE
+    named = {"data": [options.data or ""], "pretrain_data": options.pretrain_data, "labels": tables}
     output = Path(options.output or "runs").expanduser().resolve()
     return "".join(
         f"# content of --{name}={'; '.join(_content(Path(path).expanduser(), output) for path in paths)}\n"

@@ -121,7 +121,7 @@ def test_decisions_weigh_rare_classes_and_take_the_median_grade():
     probabilities = np.array([[0.45, 0.15, 0.4], [0.9, 0.06, 0.04]])
     assert decide(probabilities, False, False, None).tolist() == [0, 0]
     assert decide(probabilities, False, False, [0.8, 0.1, 0.1]).tolist() == [2, 0]
-    assert decide(probabilities, False, True, [0.8, 0.1, 0.1]).tolist() == [1, 0]
+    assert decide(np.r_[probabilities, [[0.8, 0.09, 0.11]]], False, True, [0.8, 0.1, 0.1]).tolist() == [2, 0, 1]
     assert decide(probabilities, True, False, [0.5, 0.1, 0.1]).tolist() == [[0, 1, 1], [1, 0, 0]]
 
 

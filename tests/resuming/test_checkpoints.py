@@ -1,8 +1,11 @@
 """The callback under `model.fit`. An uninterrupted `fit` is the reference."""
 
+import json
 import os
 import resource
+import shutil
 import signal
+from pathlib import Path
 
 import kmae  # isort: skip  # starts Keras quietly
 
@@ -50,13 +53,14 @@ def fit_plain(folder, *callbacks, epochs=2, rate=0.01, minutes=0.0, data=None):
     keras.utils.set_random_seed(0)
     layers = [keras.layers.Rescaling(1 / 255), keras.layers.Flatten(), keras.layers.Dropout(0.5), keras.layers.Dense(1)]
     model = keras.Sequential([keras.Input((8, 8, 1) if data is not None else (16, 16, 1)), *layers])
-    model.compile(keras.optimizers.Adam(rate), "mse")
+    model.compile(keras.optimizers.Adam(rate), "mse", metrics=["mae"])
     inputs = dict(zip("xy", dark_and_bright(), strict=True), batch_size=16) if data is None else {"x": data}
     checkpoints = kmae.Checkpoints(folder, minutes, data)
     try:
         model.fit(**inputs, epochs=epochs, shuffle=False, callbacks=[*callbacks, checkpoints], verbose=0)
     except Cut:
-        checkpoints._held.close()  # as the end of the process would
+        with pytest.raises(KeyboardInterrupt):  # Ctrl-C works again, though Keras has not told the callback
+            signal.raise_signal(signal.SIGINT)
         raise
     return model.get_weights()
 
@@ -131,6 +135,15 @@ def test_changed_settings_and_data_are_refused_with_the_difference(data, tmp_pat
         with pytest.raises(kmae.InputError, match=message):
             fit_plain(tmp_path, **{"data": data.train(16), "rate": 0.5} | changes)
     assert names(tmp_path) == before
+
+
+def test_a_stored_checkpoint_of_format_1_continues(tmp_path, capsys):
+    stored = Path(__file__).parents[1] / "fixtures/format-1"
+    shutil.copytree(stored / "checkpoints", tmp_path / "fit")
+    _, history, _ = fit_embedder(kmae.load_dataset(stored / "dataset", image_size=8), tmp_path / "fit")
+    assert "at epoch 2, step 2" in capsys.readouterr().out
+    record = json.loads(np.load(next((stored / "checkpoints").iterdir()))["record"].tobytes())
+    assert (len(history["loss"]), history["loss"][:1]) == (3, record["history"]["history"]["loss"])
 
 
 def test_a_newer_format_is_refused_and_kept(tmp_path):
