@@ -26,7 +26,7 @@ def main() -> None:
         raise InputError("Say which run to use with --run=RUN, and on which images with --input=FOLDER.")
     hardware.cache_compilations()
     counts = predict_files(options.run, options.input, options.output, options.embeddings, options.precision)
-    print(f"Images scored: {counts.scored:,}. The table is {options.output}.")
+    print(f"Images scored: {counts.scored:,}. The table is {options.output}.", counts.decision_rule, sep="\n")
     if counts.unfamiliar is None:
         print(f"Images unlike the training data are not flagged, as {options.run} keeps no training sample.")
     elif counts.unfamiliar:

@@ -141,9 +141,16 @@ def _memory(**options: Any) -> list[dict[str, Any]]:
     from kmae.data import store
 
     store.CACHE_LIMIT, sizes = 0, []
-    watcher = keras.callbacks.Callback()
-    watcher.on_train_batch_end = lambda batch, logs=None: sizes.append(psutil.Process().memory_info().rss / 1e9)  # type: ignore[method-assign]
-    _run_with(watcher, experiment="mae", label_fraction=0.01, **options)
+
+    class Gauge(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+            sizes.append(psutil.Process().memory_info().rss / 1e9)
+
+        def on_train_end(self, logs: Any = None) -> None:
+            raise SystemExit
+
+    with contextlib.suppress(SystemExit):
+        _run_with(Gauge(), experiment="mae", **options)
     quarters = {f"at {25 * (index + 1)}%": max(part) for index, part in enumerate(np.array_split(sizes, 4))}
     return [{"images": len(kmae.load_dataset(options["data"]).dataset), **quarters}]
 

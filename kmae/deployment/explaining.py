@@ -32,6 +32,7 @@ class Explanation:
     heat: np.ndarray  # (rows, columns) of patches: what each adds to the log-odds of `class_name`
     neighbours: pd.DataFrame  # path, label, similarity; empty where the run has no private folder
     thumbnails: list[np.ndarray]
+    prevalence: float | None = None  # of `class_name` in the training labels
 
     def __repr__(self) -> str:
         return f"<Explanation: {self.verdict()}>"
@@ -40,7 +41,8 @@ class Explanation:
         probability = self.prediction[f"probability_{self.class_name}"]
         warning = " It is unlike the training data: do not trust this." if self.prediction["distance"] > 1 else ""
         predicted = self.prediction["prediction"] or NO_FINDING
-        return f"Predicted: {predicted}. Probability of {self.class_name}: {probability:.3f}.{warning}"
+        usual = "" if self.prevalence is None else f", against {self.prevalence:.3f} in the training labels"
+        return f"Predicted: {predicted}. Probability of {self.class_name}: {probability:.3f}{usual}.{warning}"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         check_picture_path(path := Path(path).expanduser())
@@ -119,6 +121,7 @@ def explain_image(
         for index, similarity in zip(*familiarity.nearest(features.to_numpy()[0], neighbours), strict=True):
             nearest.append((familiarity.sample.paths[index], familiarity.sample.labels[index], similarity))
             thumbnails.append(familiarity.sample.thumbnail(index))
-    heat = heat_map(predictor.readout, pixels, classes.index(class_name))
+    heat = heat_map(predictor.readout, pixels, index := classes.index(class_name))
     found = pd.DataFrame(nearest, columns=["path", "label", "similarity"])
-    return Explanation(row, class_name, pixels, heat, found, thumbnails)
+    shares = predictor.classifier.prevalence
+    return Explanation(row, class_name, pixels, heat, found, thumbnails, shares[index] if shares else None)

@@ -17,6 +17,7 @@ from kmae.evaluation import predictions_table, write_csv
 from kmae.files import atomically
 from kmae.models import copy_model
 from kmae.training.run_folder import Run
+from kmae.training.scoring import decision_rule
 from kmae.training.training_sample import TrainingSample
 from tfrecords_builder import InputError
 from tfrecords_builder.images import UnreadableImage
@@ -94,6 +95,7 @@ class Counts:
     scored: int
     unfamiliar: int | None  # None where the run has no private folder to compare with
     unreadable: int
+    decision_rule: str
 
 
 def predict_files(
@@ -117,4 +119,5 @@ def predict_files(
             rows += len(table)
             unfamiliar += int(table["unfamiliar"].sum())
             unreadable += int((table["error"] != "").sum())
-    return Counts(rows - unreadable, unfamiliar if predictor.familiarity else None, unreadable)
+    rule = decision_rule(predictor.classifier, predictor.run.label_space)
+    return Counts(rows - unreadable, unfamiliar if predictor.familiarity else None, unreadable, rule)

@@ -26,5 +26,6 @@ def introduction(plan: Plan, data: ImageData, backbone: ViT) -> str:
     from_nothing = plan.experiment.pretraining and not (plan.from_published or plan.parent)
     if from_nothing and plan.options.data and plan.options.recipe == "default" and images < _FEW_IMAGES:
         weights = published.IMAGENET.get(plan.backbone, published.IMAGENET["vit_tiny"])
-        lines.append(f"With so few images, published weights often do better: try --pretrained={weights}.")
+        instead = "" if plan.backbone in published.IMAGENET else " in place of --backbone"
+        lines.append(f"With so few images, published weights often do better: try --pretrained={weights}{instead}.")
     return "\n".join(filter(None, lines))

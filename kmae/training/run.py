@@ -190,6 +190,9 @@ def _finish(
         Archive(folder / run_folder.CHECKPOINTS / stage).clear()
         output_folder.remove_if_empty(folder / run_folder.CHECKPOINTS / stage)
     print("", evaluation.format_table(metrics), results.info.decision_rule, sep="\n")
+    for finding in results.info.findings:
+        if best and finding["kind"] == "source_confound":
+            print(f"Before you trust these scores: {finding['message']}")
     if plan.options.data is None:
         print(sources.SYNTHETIC)
 
