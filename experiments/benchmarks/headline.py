@@ -29,6 +29,8 @@ def _scores(command: list[str], metric: str, enough: float = math.inf) -> pd.Ser
                 if float(found[1]) >= enough:
                     process.kill()
                     break
+    if not scores:
+        raise InputError(f"{command[2]} failed before its first score.")
     return pd.Series(scores)
 
 

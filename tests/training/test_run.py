@@ -116,6 +116,8 @@ def test_multilabel_tables_train_and_are_scored_without_their_uncertain_labels(r
     finished = run(building, experiment="bce", data=str(phantom_folder))
     test = evaluation.read_results(finished.path).test
     assert (test.labels == -1).any()
+    predicted = kmae.Predictor(finished).predict([phantom_folder / path for path in test.images["path"]])
+    np.testing.assert_allclose(predicted.filter(like="probability_"), test.probabilities, atol=1e-4)
     aucs = [
         sklearn_metrics.roc_auc_score(y[y >= 0], p[y >= 0])
         for y, p in zip(test.labels.T, test.probabilities.T, strict=True)
