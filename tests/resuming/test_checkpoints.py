@@ -21,6 +21,14 @@ def data(phantom_dataset):
     return kmae.load_dataset(phantom_dataset.path, image_size=8)
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c():
+    """A shell starts background jobs, such as CI's, with it ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 class Cut(Exception):
     pass
 

@@ -24,7 +24,7 @@ def test_on_any_keras_model_it_equals_scikit_learn(trained, classes):
     probe, logs = kmae.LogisticProbe(train, validation), {}
     probe.set_model(identity())
     probe.on_epoch_end(0, logs)
-    expected = LogisticRegression(class_weight="balanced").fit(*train)
+    expected = LogisticRegression(tol=1e-8, max_iter=1000, class_weight="balanced").fit(*train)
     assert logs["val_balanced_accuracy"] == pytest.approx(
         balanced_accuracy_score(validation[1], expected.predict(validation[0]))
     )
