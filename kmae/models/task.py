@@ -96,10 +96,11 @@ class Task(keras.Model):
         ordered = sorted(
             keras.tree.flatten(callbacks or []), key=lambda c: hasattr(c, "during_fit") - hasattr(c, "adds_to_logs")
         )
+        data = x if batches else (x, args[0] if args else kwargs.get("y"))
         with contextlib.ExitStack() as stack:
             for callback in ordered:
                 if hasattr(callback, "during_fit"):
-                    stack.enter_context(callback.during_fit(x, ordered))
+                    stack.enter_context(callback.during_fit(data, ordered))
             return super().fit(x, *args, callbacks=[*first, *ordered], **kwargs)
 
     def _evened(self, feed: Any) -> Any:

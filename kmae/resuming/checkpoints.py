@@ -15,7 +15,7 @@ from kmae import devices
 from kmae.data.batches import batches_behind
 from kmae.resuming.archive import Archive, State
 from kmae.resuming.claim import Claim
-from kmae.resuming.settings import inner_optimizer, refuse_changes, settings_of
+from kmae.resuming.settings import describe_arrays, inner_optimizer, refuse_changes, settings_of
 from kmae.resuming.signals import HeldSignals, stop_for
 from tfrecords_builder import InputError
 
@@ -58,7 +58,7 @@ class Checkpoints(keras.callbacks.Callback):
         self._keepers = [callback for callback in self.callbacks if hasattr(callback, "get_state")]
         self._settings = settings_of(self.model) | {name: str(self.params[name]) for name in ("epochs", "steps")}
         self._settings["callbacks"] = str([type(keeper).__name__ for keeper in self._keepers])
-        self._settings["data"] = self._batches.describe() if self._batches else "your own"
+        self._settings["data"] = self._batches.describe() if self._batches else describe_arrays(self.data)
         with contextlib.ExitStack() as held:
             self._claim = devices.on_writer(lambda: self._claim_folder(held))
             self._unrestored = self._archive.newest()
@@ -79,11 +79,9 @@ class Checkpoints(keras.callbacks.Callback):
         return held.enter_context(Claim(self.folder).held())
 
     def _continue_from(self, state: State) -> None:
-        if keras.ops.convert_to_numpy(
-            self.model.optimizer.iterations
-        ):  # a live model, whose rate a callback may have lowered
-            self._settings["optimizer.learning_rate"] = state["settings"].get("optimizer.learning_rate")
-        self._settings = {name: value for name, value in self._settings.items() if value is not None}
+        has_trained, rate = keras.ops.convert_to_numpy(self.model.optimizer.iterations), "optimizer.learning_rate"
+        if has_trained and rate in state["settings"]:  # a callback may have lowered it since
+            self._settings[rate] = state["settings"][rate]
         refuse_changes(self.folder, state["settings"], self._settings, "Undo that, or name another folder.")
         self.model._initial_epoch = state["epoch"]  # as Keras's own BackupAndRestore does
         if state["epoch"] < self.params["epochs"]:

@@ -1,10 +1,12 @@
 """What must be the same for training to continue."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
+import numpy as np
 
 from tfrecords_builder import InputError
 
@@ -18,6 +20,15 @@ def settings_of(model: keras.Model) -> dict[str, str]:
     parts = {"model": model, "optimizer": inner_optimizer(model), "loss": model.loss}
     found = dict(_flattened("", {name: _config(part) for name, part in parts.items()}))
     return found | {"model.weights": f"{len(model.weights)}, with {model.count_params():,} numbers"}
+
+
+def describe_arrays(data: Any) -> str:
+    """A pipeline cannot be compared without reading it, but arrays can."""
+    digest = hashlib.blake2b(digest_size=6)
+    arrays = [part for part in keras.tree.flatten(data) if isinstance(part, np.ndarray)]
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return f"arrays with digest {digest.hexdigest()}" if arrays else "your own"
 
 
 def inner_optimizer(model: keras.Model) -> keras.optimizers.Optimizer:

@@ -145,6 +145,16 @@ def test_changed_settings_and_data_are_refused_with_the_difference(data, tmp_pat
     assert names(tmp_path) == before
 
 
+def test_changed_labels_in_arrays_are_refused(tmp_path):
+    images, labels = dark_and_bright(8)
+    model = kmae.Classifier(tiny_vit(depth=1), 2, augmentation=None)
+    model.compile()
+    for _ in ("trains", "is finished"):
+        model.fit(images, labels, callbacks=[kmae.Checkpoints(tmp_path)], verbose=0)
+    with pytest.raises(kmae.InputError, match="data: was arrays with digest"):
+        model.fit(images, 1 - labels, callbacks=[kmae.Checkpoints(tmp_path)], verbose=0)
+
+
 def test_a_stored_checkpoint_of_format_1_continues(tmp_path, capsys):
     stored = Path(__file__).parents[1] / "fixtures/format-1"
     shutil.copytree(stored / "checkpoints", tmp_path / "fit")
