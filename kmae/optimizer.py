@@ -111,6 +111,11 @@ def _depths_below_head(paths: list[str]) -> list[int]:
     ]
 
 
+def inner_optimizer(model: keras.Model) -> keras.optimizers.Optimizer:
+    """In float16, Keras wraps the optimizer in one that scales the loss."""
+    return getattr(model.optimizer, "inner_optimizer", model.optimizer)
+
+
 class FitSchedule(keras.callbacks.Callback):
     """Lays the schedule of kmae's `AdamW` over the epochs of one `fit`."""
 
@@ -118,7 +123,7 @@ class FitSchedule(keras.callbacks.Callback):
         self._scheduled = False
 
     def on_epoch_begin(self, epoch: int, logs: dict[str, float] | None = None) -> None:
-        optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
+        optimizer = inner_optimizer(self.model)
         if isinstance(optimizer, AdamW) and self.params["steps"] and not self._scheduled:
             steps = self.params["steps"] // (optimizer.gradient_accumulation_steps or 1)
             optimizer.schedule(steps * self.params["epochs"], done=steps * epoch)

@@ -13,9 +13,10 @@ import keras
 
 from kmae import devices
 from kmae.data.batches import batches_behind
+from kmae.optimizer import inner_optimizer
 from kmae.resuming.archive import Archive, State
 from kmae.resuming.claim import Claim
-from kmae.resuming.settings import describe_arrays, inner_optimizer, refuse_changes, settings_of
+from kmae.resuming.settings import describe_arrays, refuse_changes, settings_of
 from kmae.resuming.signals import HeldSignals, stop_for
 from tfrecords_builder import InputError
 

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from kmae.optimizer import inner_optimizer
 from tfrecords_builder import InputError
 
 # Names are numbered anew in each process, and the precision follows the hardware.
@@ -29,11 +30,6 @@ def describe_arrays(data: Any) -> str:
     for array in arrays:
         digest.update(np.ascontiguousarray(array).data)
     return f"arrays with digest {digest.hexdigest()}" if arrays else "your own"
-
-
-def inner_optimizer(model: keras.Model) -> keras.optimizers.Optimizer:
-    """In float16, Keras wraps the optimizer in one that scales the loss."""
-    return getattr(model.optimizer, "inner_optimizer", model.optimizer)
 
 
 def refuse_changes(place: object, then: Mapping[str, str], now: Mapping[str, str], remedy: str) -> None:
