@@ -5,12 +5,17 @@ from tfrecords_builder.counting import count_labels
 from tfrecords_builder.dataset import Dataset
 from tfrecords_builder.errors import InputError
 from tfrecords_builder.identities import Identities
-from tfrecords_builder.images import read_image
+from tfrecords_builder.images import UnreadableImage, read_image
+from tfrecords_builder.labels import is_labelled
 from tfrecords_builder.layout import is_dataset
 from tfrecords_builder.manifest import as_text
 from tfrecords_builder.options import BuildOptions
-from tfrecords_builder.preprocessing import Preprocessing, resize
-from tfrecords_builder.sources.files import find_images
+from tfrecords_builder.parallel import map_in_batches
+from tfrecords_builder.preprocessing import Preprocessing, resize, with_channels
+from tfrecords_builder.progress import progress_bar
+from tfrecords_builder.records import frame
+from tfrecords_builder.sources.files import find_images, is_image, walk
+from tfrecords_builder.sources.medmnist import read_medmnist
 from tfrecords_builder.verifying import verify
 
 __all__ = [
@@ -19,12 +24,21 @@ __all__ = [
     "Identities",
     "InputError",
     "Preprocessing",
+    "UnreadableImage",
     "as_text",
     "build",
     "count_labels",
     "find_images",
+    "frame",
     "is_dataset",
+    "is_image",
+    "is_labelled",
+    "map_in_batches",
+    "progress_bar",
     "read_image",
+    "read_medmnist",
     "resize",
     "verify",
+    "walk",
+    "with_channels",
 ]

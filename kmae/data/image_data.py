@@ -14,8 +14,7 @@ from kmae.data.batches import Batches, Feed
 from kmae.data.preview import preview_html
 from kmae.data.store import ImageStore
 from kmae.evaluation import LabelSpace
-from tfrecords_builder import BuildOptions, Dataset, Identities, InputError, build, is_dataset
-from tfrecords_builder.labels import is_labelled
+from tfrecords_builder import BuildOptions, Dataset, Identities, InputError, build, is_dataset, is_labelled
 
 BATCH_SIZE = 64
 

@@ -4,8 +4,7 @@ import hashlib
 
 import numpy as np
 
-from tfrecords_builder import Dataset, InputError
-from tfrecords_builder.preprocessing import with_channels
+from tfrecords_builder import Dataset, InputError, with_channels
 
 CACHE_LIMIT = 2 * 2**30
 

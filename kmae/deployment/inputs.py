@@ -8,10 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from kmae.training.run_folder import Run
-from tfrecords_builder import InputError, is_dataset, resize
-from tfrecords_builder.preprocessing import with_channels
-from tfrecords_builder.sources.files import is_image, walk
-from tfrecords_builder.sources.medmnist import read_medmnist
+from tfrecords_builder import InputError, is_dataset, is_image, read_medmnist, resize, walk, with_channels
 
 Source = str | os.PathLike[str] | np.ndarray
 Inputs = Source | Iterable[Source]

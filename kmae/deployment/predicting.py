@@ -19,10 +19,7 @@ from kmae.models import copy_model
 from kmae.training.run_folder import Run
 from kmae.training.scoring import decision_rule
 from kmae.training.training_sample import TrainingSample
-from tfrecords_builder import InputError
-from tfrecords_builder.images import UnreadableImage
-from tfrecords_builder.parallel import map_in_batches
-from tfrecords_builder.progress import progress_bar
+from tfrecords_builder import InputError, UnreadableImage, map_in_batches, progress_bar
 
 RunLike = Run | str | os.PathLike[str]
 

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from kmae import devices
 from kmae.files import needing_room, write_text
 from kmae.training.run_folder import HISTORY
-from tfrecords_builder import InputError, records
+from tfrecords_builder import InputError, frame
 
 _SHOWN = ("loss", "val_loss", "val_balanced_accuracy", "val_quadratic_kappa", "val_auc")
 
@@ -129,7 +129,7 @@ class Journal(keras.callbacks.Callback):
         with needing_room(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("ab" if self._boarded else "wb") as file:
-                file.writelines(records.frame(event.SerializeToString()) for event in events)
+                file.writelines(frame(event.SerializeToString()) for event in events)
         self._boarded = len(rows)
 
     def close(self) -> None:

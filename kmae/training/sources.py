@@ -11,9 +11,8 @@ from kmae.data import ImageData, write_phantoms
 from kmae.data.image_data import open_dataset
 from kmae.training.options import OWN_BUILDER_FLAGS, TrainOptions
 from kmae.training.plan import Plan
-from tfrecords_builder import BuildOptions, Dataset, InputError, is_dataset
+from tfrecords_builder import BuildOptions, Dataset, InputError, is_dataset, is_image, walk
 from tfrecords_builder.command import as_flags
-from tfrecords_builder.sources.files import is_image, walk
 
 _TABLES = (".csv", ".tsv", ".txt", ".xls", ".xlsx", ".ods", ".npz")
 SYNTHETIC = "These are synthetic chest phantoms, not real X-rays. The scores show only that the software works."
