@@ -5,60 +5,61 @@ python -m experiments.ablation --data=xrays --backbone=vit_micro --label_fractio
 
 import dataclasses
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import kmae  # isort: skip  # starts Keras quietly
 
 import keras
 import pandas as pd
+from msgspec.structs import replace
 
-from kmae.training import run_folder, sources
-from kmae.training.plan import Plan, make_plan
-from kmae.training.recipes import THESIS
-from kmae.training.run import train
+from kmae.runs.reader import RECORD, Run
+from kmae.training.settings import Pretraining, Triplet
+from kmae.workflows.planning import make_draft, settle
+from kmae.workflows.recipes import DEFAULT, THESIS
+from kmae.workflows.running import run_plan
 from tfrecords_builder import Dataset
 from tfrecords_builder.command import define_flags, from_flags, run_command
 
 SEEDS = (0, 1, 2)
 METRICS = ["accuracy", "auc", "kappa", "quadratic_kappa"]
+Change = Callable[[Any], Any]  # of a run's first stage
 
 
-def _recipe(**changes: object) -> Callable[[Plan], Plan]:
-    return lambda plan: replace(plan, recipe=replace(plan.recipe, **changes))  # type: ignore[arg-type]
+def _objective(objective: Any) -> Change:
+    return lambda stage: replace(stage, objective=objective)
 
 
-def _token_drop(share: float) -> Callable[[Plan], Plan]:
-    return lambda plan: _recipe(finetune=replace(plan.recipe.finetune, token_drop=share))(plan)
+def _token_drop(share: float) -> Change:
+    return lambda stage: replace(stage, schedule=replace(stage.schedule, token_drop=share))
 
 
 @dataclasses.dataclass(frozen=True)
 class Variant:
     name: str
-    change: Callable[[Plan], Plan]
+    change: Change = replace
     pretraining: str = "default"
     few_labels_too: bool = False  # at --label_fraction, as well as with all labels
 
 
 VARIANTS = (
-    Variant("default", _recipe(), few_labels_too=True),
-    Variant("plain triplet", _recipe(guide=False, probe_strength=1.0, probe_samples=False), few_labels_too=True),
-    Variant(
-        "cross-entropy",
-        lambda plan: replace(plan, experiment=replace(plan.experiment, finetuning="cross_entropy")),
-        few_labels_too=True,
-    ),
+    Variant("default", few_labels_too=True),
+    Variant("plain triplet", _objective(Triplet(DEFAULT.triplet.grade_margin)), few_labels_too=True),
+    Variant("cross-entropy", _objective(DEFAULT.cross_entropy), few_labels_too=True),
     Variant("all patches", _token_drop(0.0)),
     Variant("half of the patches", _token_drop(0.5)),
-    Variant("full decoder", _recipe(), pretraining="full"),
+    Variant("full decoder", pretraining="full"),
 )
-PRETRAININGS = {"default": _recipe(), "full": _recipe(autoencoder=THESIS.autoencoder)}
+PRETRAININGS = {"default": _objective(DEFAULT.mae), "full": _objective(THESIS.mae)}
 
 
-def _finished(plan: Plan, data: kmae.ImageData, folder: Path, scored: bool) -> Path:
-    if not (folder / run_folder.RECORD).exists():
+def _finished(options: kmae.TrainOptions, change: Change, data: kmae.ImageData, folder: Path) -> Path:
+    if not (folder / RECORD).exists():
         folder.mkdir(parents=True, exist_ok=True)
-        train(plan, data, folder, scored, report=False)
+        first, *rest = (plan := settle(make_draft(options), data)).stages
+        stages = (change(first), *(() if isinstance(first, Pretraining) else rest))
+        run_plan(replace(plan, stages=stages), data, folder, kmae.Machines(), report=False)
         keras.utils.clear_session()
     return folder
 
@@ -67,17 +68,17 @@ def main() -> None:
     options = from_flags(kmae.TrainOptions)
     if not (options.data and options.output):
         raise kmae.InputError("Name a built dataset with --data, and a folder with --output.")
-    data, output, rows = sources.view_of(make_plan(options), Dataset(options.data)), Path(options.output), []
+    data, output, rows = make_draft(options).view_of(Dataset(options.data)), Path(options.output), []
     for variant in VARIANTS:
-        plan = PRETRAININGS[variant.pretraining](make_plan(replace(options, experiment="mae", label_fraction=1)))
-        parent = _finished(plan, data, output / f"pretraining-{variant.pretraining}", scored=False)
+        kind, shared = variant.pretraining, dataclasses.replace(options, experiment="mae", label_fraction=1)
+        parent = _finished(shared, PRETRAININGS[kind], data, output / f"pretraining-{kind}")
         for fraction in sorted({1.0, options.label_fraction if variant.few_labels_too else 1.0}):
             for seed in SEEDS:
-                cell = replace(
+                cell = dataclasses.replace(
                     options, pretrained=str(parent), pretrain_epochs=None, label_fraction=fraction, seed=seed
                 )
                 folder = output / f"{variant.name}-{fraction:g}-seed{seed}"
-                scores = run_folder.Run(_finished(variant.change(make_plan(cell)), data, folder, scored=True)).metrics
+                scores = Run(_finished(cell, variant.change, data, folder)).metrics
                 found = {name: scores["test"][name]["value"] for name in METRICS if name in scores["test"]}
                 rows.append({"labels": fraction, "variant": variant.name, **found})
     table = pd.DataFrame(rows).groupby(["labels", "variant"], sort=False).agg(["mean", "std"])

@@ -15,8 +15,8 @@ from sklearn.preprocessing import StandardScaler
 
 from kmae import evaluation
 from kmae.evaluation.comparison import compare
-from kmae.models import published
-from kmae.training.inference import outputs_and_labels
+from kmae.models.inference import outputs_and_labels
+from kmae.models.weights import published
 from tfrecords_builder.command import define_flags, from_flags, option, run_command
 
 

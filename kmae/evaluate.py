@@ -6,8 +6,8 @@ For an image folder, the flags of python -m tfrecords_builder (--labels and the 
 
 import dataclasses
 
-from kmae.training import evaluate_run
-from kmae.training.options import MATCH_PATIENTS_HELP, OWN_BUILDER_FLAGS
+from kmae.workflows.evaluating import evaluate_run
+from kmae.workflows.options import MATCH_PATIENTS_HELP, OWN_BUILDER_FLAGS
 from tfrecords_builder import BuildOptions, InputError
 from tfrecords_builder.command import define_flags, from_flags, option, run_command
 

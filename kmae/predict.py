@@ -5,8 +5,8 @@ Writes a finished run's class probabilities for an image, or for every image in 
 
 import dataclasses
 
-from kmae import hardware
 from kmae.deployment.predicting import predict_files
+from kmae.runtime import hardware
 from tfrecords_builder import InputError
 from tfrecords_builder.command import define_flags, from_flags, option, run_command
 

@@ -3,8 +3,8 @@
 Cuts a finished run's model at the shallowest depth that scores nearly as well, into a new run.
 """
 
-from kmae import hardware
-from kmae.deployment.pruning import PruneOptions, prune_run
+from kmae.runtime import hardware
+from kmae.workflows.pruning import PruneOptions, prune_run
 from tfrecords_builder import InputError
 from tfrecords_builder.command import define_flags, from_flags, run_command
 

@@ -5,20 +5,16 @@ Compares experiments over label fractions and seeds. Started again, it continues
 For an image folder, the flags of python -m tfrecords_builder (--labels and the rest) apply too.
 """
 
-from kmae.training import Grid, Machines, TrainOptions, run_study
-from kmae.training.options import OWN_BUILDER_FLAGS
-from kmae.training.study import GRID_FLAGS
+from kmae.runtime.machines import Machines
+from kmae.workflows.options import OWN_BUILDER_FLAGS, TrainOptions
+from kmae.workflows.study import GRID_FLAGS, Grid, run_study
 from tfrecords_builder import BuildOptions
 from tfrecords_builder.command import define_flags, from_flags, run_command
 
 
 def main() -> None:
-    run_study(
-        from_flags(Grid),
-        from_flags(TrainOptions, GRID_FLAGS),
-        from_flags(BuildOptions, OWN_BUILDER_FLAGS),
-        from_flags(Machines),
-    )
+    options, building = from_flags(TrainOptions, GRID_FLAGS), from_flags(BuildOptions, OWN_BUILDER_FLAGS)
+    run_study(from_flags(Grid), options, building, from_flags(Machines))
 
 
 if __name__ == "__main__":

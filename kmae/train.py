@@ -5,8 +5,9 @@ Trains a classifier, and writes it with its scores and a report. Started again, 
 For an image folder, the flags of python -m tfrecords_builder (--labels and the rest) apply too.
 """
 
-from kmae.training import Machines, TrainOptions, run_experiment
-from kmae.training.options import OWN_BUILDER_FLAGS
+from kmae.runtime.machines import Machines
+from kmae.workflows.options import OWN_BUILDER_FLAGS, TrainOptions
+from kmae.workflows.training import run_experiment
 from tfrecords_builder import BuildOptions
 from tfrecords_builder.command import define_flags, from_flags, run_command
 

@@ -28,3 +28,19 @@ def phantom_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def phantom_dataset(phantom_folder):
     return build(BuildOptions(phantom_folder, phantom_folder.with_name("dataset"), image_size=32))
+
+
+@pytest.fixture(scope="session")
+def saved_run(phantom_dataset, tmp_path_factory):
+    """The thesis's model, whose class token and exact GELU are the hardest to export, under a calibrated probe."""
+    import keras
+
+    data = kmae.load_dataset(phantom_dataset.path, image_size=16)
+    keras.utils.set_random_seed(0)
+    vit = kmae.ViT(data.image_shape, 4, 16, depth=2, heads=2, class_token=True, exact_gelu=True, precision="float32")
+    probe = kmae.LogisticProbe(data.train(shuffle=False), data.validation(), strengths=(1e4,))
+    probe.set_model(kmae.Embedder(vit))
+    probe.on_epoch_end(0)
+    classifier = probe.best_classifier()
+    kmae.calibrate(classifier, data.validation(), [0.6, 0.4])
+    return kmae.save_run(classifier, data, tmp_path_factory.mktemp("deployed") / "run")

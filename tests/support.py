@@ -1,6 +1,5 @@
 """Small models and gradients for the tests, on either backend."""
 
-import dataclasses
 import os
 import subprocess
 import sys
@@ -11,9 +10,10 @@ import kmae  # isort: skip  # starts Keras quietly
 import keras
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
-from kmae.models import presets
-from kmae.training import recipes
+from kmae.models.backbones import sizes
+from kmae.workflows import recipes
 
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 needs_tensorflow = pytest.mark.skipif(not ON_TENSORFLOW, reason="needs the TensorFlow backend")
@@ -27,9 +27,9 @@ def tiny_vit(channels=1, size=16, **overrides):
 def shrink_micro(patch):
     """Whole runs in seconds: one narrow block, and no floor in steps."""
     micro = recipes.MICRO
-    stages = {name: dataclasses.replace(getattr(micro, name), min_steps=0) for name in ("pretrain", "finetune")}
-    patch.setitem(presets.SIZES, "vit_micro", presets.Size(16, 1, 1, 32, (8,)))
-    patch.setattr(recipes, "MICRO", dataclasses.replace(micro, **stages))
+    stages = {name: replace(getattr(micro, name), min_steps=0) for name in ("pretraining", "finetuning")}
+    patch.setitem(sizes.SIZES, "vit_micro", sizes.Size(16, 1, 1, 32, (8,)))
+    patch.setattr(recipes, "MICRO", replace(micro, **stages))
 
 
 def start(module, *arguments, cwd=None):
@@ -59,6 +59,10 @@ def dark_and_bright(count=64, classes=2, seed=0):
     return (pixels(count, seed=seed) // 4 + labels[:, None, None, None] * (190 // (classes - 1))).astype(
         "uint8"
     ), labels
+
+
+def same_weights(first, second):
+    return all(np.array_equal(*pair) for pair in zip(first.get_weights(), second.get_weights(), strict=True))
 
 
 def numpy(tensor):

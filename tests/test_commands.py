@@ -42,7 +42,7 @@ def test_a_list_flag_given_twice_is_refused():
 
 
 def test_errors_during_start_up_reach_the_screen_and_notices_do_not(capfd):
-    from kmae.startup import without_noise
+    from kmae.runtime.startup import without_noise
 
     with without_noise():
         os.write(2, b"I0000 00:00:1.1 1 port.cc:153] a notice\nE0000 00:00:1.1 1 loader.cc:9] no libcudnn\n")

@@ -58,6 +58,35 @@ def test_a_layer_that_cannot_compile_augments_a_compiled_step_and_stays_out_of_t
     assert (loaded.predict(images, verbose=0).argmax(axis=1) == 1 - labels).all()
 
 
+def batches_of(images, labels):
+    return ((images, labels) for _ in range(9))
+
+
+@pytest.mark.parametrize("form", ["arrays", "validation", "generator", pytest.param("tf.data", marks=needs_tensorflow)])
+def test_labels_from_1_are_refused_before_they_change_a_weight(form):
+    (images, labels), model = dark_and_bright(8, classes=4), kmae.Classifier(tiny_vit(depth=1), 4)
+    model.compile()
+    before, arguments = model.get_weights(), {"x": images, "y": labels + 1}
+    if form == "validation":
+        arguments = {"x": images, "y": labels, "validation_data": (images, labels + 1)}
+    elif form == "generator":
+        arguments = {"x": batches_of(images, labels + 1), "shuffle": False}
+    elif form == "tf.data":
+        arguments = {"x": pytest.importorskip("tensorflow").data.Dataset.from_tensors((images, labels + 1))}
+    with pytest.raises(kmae.InputError, match=r"has the label 4\. Give each image a whole number from 0 to 3"):
+        model.fit(**arguments, verbose=0)
+    assert all(np.array_equal(*pair) for pair in zip(before, model.get_weights(), strict=True))
+
+
+def test_an_embedder_refuses_unlabelled_records_and_findings_must_be_marks():
+    images, labels = dark_and_bright(8)
+    findings = kmae.Classifier(tiny_vit(depth=1), 2, multilabel=True)
+    for model, wrong in [(kmae.Embedder(tiny_vit(depth=1)), labels - 1), (findings, np.c_[labels, labels * 2])]:
+        model.compile()
+        with pytest.raises(kmae.InputError, match="has the label"):
+            model.fit(images, wrong, verbose=0)
+
+
 def pretrain_with(layer):
     """The losses of a frozen autoencoder without the layer and with it, on the same masks."""
     import tensorflow as tf

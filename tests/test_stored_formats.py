@@ -10,8 +10,8 @@ import pytest
 
 import kmae
 from kmae import evaluation
-from kmae.training.run_folder import Run
-from kmae.training.training_sample import TrainingSample
+from kmae.runs.reader import Run
+from kmae.runs.training_sample import TrainingSample
 from tfrecords_builder import verify
 
 FORMAT_1 = Path(__file__).parent / "fixtures/format-1"
@@ -29,7 +29,7 @@ def test_the_rest_of_the_stored_run_and_dataset_opens():
     dataset, run = verify(FORMAT_1 / "dataset"), Run(FORMAT_1 / "run")
     training = (dataset.index["split"] == "train").to_numpy()
     assert len(dataset) == 55
-    np.testing.assert_array_equal(dataset.overlaps(run.trained_on()), training)
+    np.testing.assert_array_equal(dataset.overlaps(run.seen().trained), training)
     assert run.starting_point().reconstruct(dataset.read([0]))[0].shape == (1, 16, 16, 1)
     assert evaluation.read_results(run.path).history["stage"].tolist() == ["pretrain", "finetune"]
     assert len(TrainingSample.load(run.path).features) == training.sum()
@@ -38,6 +38,6 @@ def test_the_rest_of_the_stored_run_and_dataset_opens():
 @pytest.mark.parametrize(("record", "opener"), [("run/run.json", Run), ("dataset/summary.json", kmae.load_dataset)])
 def test_a_newer_format_is_refused(record, opener, tmp_path):
     path = shutil.copytree(FORMAT_1, tmp_path / "copy") / record
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
-    with pytest.raises(kmae.InputError, match=r"format version 2.*Upgrade kmae"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    with pytest.raises(kmae.InputError, match=r"format version 99.*Upgrade kmae"):
         opener(path.parent)

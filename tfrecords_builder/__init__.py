@@ -11,9 +11,11 @@ from tfrecords_builder.layout import is_dataset
 from tfrecords_builder.manifest import as_text
 from tfrecords_builder.options import BuildOptions
 from tfrecords_builder.parallel import map_in_batches
+from tfrecords_builder.patients import patient_in
 from tfrecords_builder.preprocessing import Preprocessing, resize, with_channels
 from tfrecords_builder.progress import progress_bar
 from tfrecords_builder.records import frame
+from tfrecords_builder.sources.discovery import is_input
 from tfrecords_builder.sources.files import find_images, is_image, walk
 from tfrecords_builder.sources.medmnist import read_medmnist
 from tfrecords_builder.verifying import verify
@@ -32,8 +34,10 @@ __all__ = [
     "frame",
     "is_dataset",
     "is_image",
+    "is_input",
     "is_labelled",
     "map_in_batches",
+    "patient_in",
     "progress_bar",
     "read_image",
     "read_medmnist",

@@ -67,15 +67,18 @@ def streaming(count: int = 375_000) -> None:
 def _run_with(watcher: Any, **options: Any) -> None:
     """A run, with one more callback in each stage."""
     import kmae
-    from kmae.training import stages
+    from kmae.models.task import Task
 
-    fit = stages._fit
+    fit = Task.fit
 
-    def watched(name: str, model: Any, feed: Any, epochs: int, callbacks: list[Any], *rest: Any) -> None:
-        watcher.name, watcher.feed = name, feed
-        fit(name, model, feed, epochs, [watcher, *callbacks], *rest)
+    def watched(model: Any, feed: Any, callbacks: list[Any], **kwargs: Any) -> Any:
+        watcher.name, watcher.feed = (
+            callbacks[0].stage,
+            feed.batches.source if hasattr(feed, "batches") else feed.source,
+        )
+        return fit(model, feed, callbacks=[watcher, *callbacks], **kwargs)
 
-    stages._fit = watched  # type: ignore[assignment]
+    Task.fit = watched  # type: ignore[assignment, method-assign]
     with tempfile.TemporaryDirectory() as output, contextlib.redirect_stdout(io.StringIO()):
         kmae.run_experiment(kmae.TrainOptions(output=output, **options))
 

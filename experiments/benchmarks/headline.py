@@ -37,13 +37,13 @@ def _scores(command: list[str], metric: str, enough: float = math.inf) -> pd.Ser
 def main(options: TrainingOptions) -> None:
     import kmae
     from kmae.evaluation import headline_metric
-    from kmae.training.plan import make_plan
+    from kmae.workflows.planning import make_draft
 
     if not options.data:
         raise InputError("The headline needs real images: name a built dataset with --data.")
     data, rows = kmae.load_dataset(options.data, options.image_size), []
-    recipe = make_plan(kmae.TrainOptions(data=options.data, backbone=options.backbone)).recipe  # type: ignore[arg-type]
-    metric, first, second = headline_metric(data.label_space), recipe.pretrain, recipe.finetune
+    recipe = make_draft(kmae.TrainOptions(data=options.data, backbone=options.backbone)).recipe  # type: ignore[arg-type]
+    metric, first, second = headline_metric(data.label_space), recipe.pretraining, recipe.finetuning
     steps = math.ceil(len(data.rows("train")) / first.batch_size)
     job = {
         "backbone": options.backbone,
@@ -53,7 +53,7 @@ def main(options: TrainingOptions) -> None:
         "finetune": {
             "epochs": second.epochs,
             "rate": second.learning_rate,
-            "min_steps": second.min_steps // second.epochs,
+            "min_steps": second.min_steps,
         },
     }
     with tempfile.TemporaryDirectory() as scratch:

@@ -8,11 +8,11 @@ import kmae  # isort: skip  # starts Keras quietly
 import keras
 
 from experiments.benchmarks.cell import Cell
-from kmae import hardware
 from kmae.data import store
+from kmae.models.inference import outputs_and_labels
+from kmae.runtime import hardware
 from kmae.training import stages
-from kmae.training.inference import outputs_and_labels
-from kmae.training.plan import make_plan
+from kmae.workflows.planning import make_draft
 
 _EXPERIMENTS = {"mae": "mae", "contrastive": "contrastive", "triplet": "triplet"}
 
@@ -40,15 +40,15 @@ def read(cell: Cell) -> None:
 def train(cell: Cell) -> None:
     hardware.cache_compilations()
     settings: dict[str, Any] = {"recipe": cell.contender, "backbone": cell.backbone, "paper": "thesis"}
-    plan = make_plan(kmae.TrainOptions(_EXPERIMENTS.get(cell.task, "mae_bce"), cell.dataset, **settings))  # type: ignore[arg-type]
+    draft = make_draft(kmae.TrainOptions(_EXPERIMENTS.get(cell.task, "mae_bce"), cell.dataset, **settings))
     data = kmae.load_dataset(cell.dataset)
-    backbone = kmae.ViT.from_preset(cell.backbone, data.image_shape, precision=cell.precision, **plan.recipe.vit)
+    backbone = kmae.ViT.from_preset(cell.backbone, data.image_shape, precision=cell.precision, **draft.recipe.vit)
     feed = data.train(cell.batch_size, balanced=True, min_steps=cell.steps)
+    pretraining: Any = draft.stages[0]
     if cell.task in ("mae", "contrastive"):
-        model = stages.pretrainer(plan, backbone, None)
-        model.compile(stages.optimizer(plan.recipe.pretrain))
+        model = stages.pretrainer(pretraining, backbone)
     else:
-        model = stages.finetuner(plan, backbone, data)
+        model = stages.finetuner(draft.further_tuning, backbone, data.label_space)
     if cell.task == "predict":
         outputs_and_labels(model, feed)
         for _ in cell.turns():

@@ -29,11 +29,10 @@ Predict = Callable[[np.ndarray], Any]
 
 def ours(cell: Cell) -> Predict:
     import kmae
-    from kmae.deployment.depths import cut
-    from kmae.deployment.network import Readout
+    from kmae.deployment.readout import Readout
 
     vit = kmae.ViT.from_preset(cell.backbone, (cell.image_size, cell.image_size, 1), precision=cell.precision)
-    classifier = kmae.Classifier(cut(vit, vit.depth // 2) if "pruned" in cell.contender else vit, 2)
+    classifier = kmae.Classifier(vit.truncated(vit.depth // 2) if "pruned" in cell.contender else vit, 2)
     return Readout(classifier).predict_on_batch
 
 

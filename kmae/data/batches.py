@@ -8,30 +8,30 @@ from typing import Any
 import keras
 import numpy as np
 
-from kmae import hardware
 from kmae.data import sampling
-from kmae.data.store import ImageStore
-from kmae.evaluation import LabelSpace
+from kmae.data.splits import SplitImages
+from kmae.labels import LabelSpace
+from kmae.runtime import hardware
 
-Plan = Callable[[int], Sequence[np.ndarray] | np.ndarray]
+Sampler = Callable[[int], Sequence[np.ndarray] | np.ndarray]
 Feed = Any  # a tf.data.Dataset or Batches
 
-_WORKERS = min(hardware.CORES, 8)
+WORKERS = min(hardware.CORES, 8)
 
 
 class Batches(keras.utils.PyDataset):
-    """uint8 images, or (images, labels). `plan(epoch)` lists the positions in `rows` that make up each batch."""
+    """uint8 images, or (images, labels). `sampler(epoch)` lists the positions in `rows` that make up each batch."""
 
     # Keras begins passes that it never uses, so counting passes is not counting epochs. A callback can steer instead.
     steered = False
 
     def __init__(
-        self, store: ImageStore, rows: np.ndarray, plan: Plan, labels: np.ndarray | None, label_space: LabelSpace | None
+        self, data: SplitImages, rows: np.ndarray, sampler: Sampler, labels: np.ndarray | None, space: LabelSpace | None
     ) -> None:
         # Keras's own workers can run over an epoch's end, and then serve batches of the wrong epoch.
         super().__init__(workers=1)
-        self._pool = ThreadPoolExecutor(_WORKERS)
-        self.store, self.rows, self.plan, self.label_space = store, rows, plan, label_space
+        self._pool = ThreadPoolExecutor(WORKERS)
+        self.data, self.store, self.rows, self.sampler, self.label_space = data, data.store, rows, sampler, space
         self.labels = None if labels is None else labels.astype("int32")
         self.epochs_fitted = 0
         self.start_at(0)
@@ -40,7 +40,7 @@ class Batches(keras.utils.PyDataset):
 
     def start_at(self, epoch: int, step: int = 0) -> None:
         """The next pass begins with that epoch's `step`."""
-        batches = list(self.plan(epoch))
+        batches = list(self.sampler(epoch))
         self._epoch, self._batches = epoch, batches[step:] + batches[:step]
         self._ahead: dict[int, Future[Any]] = {}
 
@@ -53,7 +53,7 @@ class Batches(keras.utils.PyDataset):
 
     def __getitem__(self, index: int) -> Any:
         if index == 0 or index in self._ahead:  # read in order
-            for coming in range(index + 1, min(index + 1 + _WORKERS, len(self))):
+            for coming in range(index + 1, min(index + 1 + WORKERS, len(self))):
                 if coming not in self._ahead:
                     self._ahead[coming] = self._pool.submit(self._load, self._batches[coming])
         return self._ahead.pop(index).result() if index in self._ahead else self._load(self._batches[index])
@@ -65,7 +65,7 @@ class Batches(keras.utils.PyDataset):
     def describe(self) -> str:
         """Differs for other images, labels or batches."""
         digest = hashlib.blake2b(self.store.digest().encode(), digest_size=6)
-        for part in (self.rows, *self.plan(0), *([] if self.labels is None else [self.labels])):
+        for part in (self.rows, *self.sampler(0), *([] if self.labels is None else [self.labels])):
             digest.update(part.tobytes())
         return f"{len(self.rows):,} images in batches of {self.batch_size}, digest {digest.hexdigest()}"
 
@@ -92,15 +92,12 @@ class Batches(keras.utils.PyDataset):
             shaped = map(tf.ensure_shape, tf.nest.flatten(loaded), [(batch, *part.shape[1:]) for part in parts])
             return tf.nest.pack_sequence_as(empty, list(shaped))
 
-        # The end of an epoch would wait for the autotuner's thread to wake, which can take as long as the epoch.
-        options = tf.data.Options()
-        options.autotune.enabled = False
         dataset = (
             tf.data.Dataset.from_generator(self._next_epoch, output_signature=tf.TensorSpec((batch,), tf.int64))
             .apply(tf.data.experimental.assert_cardinality(len(self)))
-            .map(tf.autograph.experimental.do_not_convert(load), num_parallel_calls=_WORKERS)
+            .map(tf.autograph.experimental.do_not_convert(load), num_parallel_calls=WORKERS)
             .prefetch(2)
-            .with_options(options)
+            .with_options(tf_options())
         )
         dataset.batches = self
         return dataset
@@ -116,20 +113,22 @@ class EvenBatches(Batches):
 
     Args:
         share: Which part of each batch this host reads, and of how many.
-        pieces: Splits each batch into so many steps, whose gradients the optimizer adds up.
+        micro_batches: Splits each batch into so many steps, whose gradients the optimizer adds up.
     """
 
     steered = True
 
-    def __init__(self, source: Batches, devices: int = 1, share: tuple[int, int] = (0, 1), pieces: int = 1) -> None:
-        size = source.batch_size + -source.batch_size % (devices * pieces)
+    def __init__(
+        self, source: Batches, devices: int = 1, share: tuple[int, int] = (0, 1), micro_batches: int = 1
+    ) -> None:
+        size = source.batch_size + -source.batch_size % (devices * micro_batches)
         self.source, self._weight = source, np.float32(len(source) * size / len(source.rows))
 
-        def plan(epoch: int) -> np.ndarray:
-            steps = sampling.evened(source.plan(epoch), size).reshape(-1, size // pieces)
+        def sampler(epoch: int) -> np.ndarray:
+            steps = sampling.evened(source.sampler(epoch), size).reshape(-1, size // micro_batches)
             return np.split(steps, share[1], axis=1)[share[0]]
 
-        super().__init__(source.store, source.rows, plan, source.labels, source.label_space)
+        super().__init__(source.data, source.rows, sampler, source.labels, source.label_space)
 
     def describe(self) -> str:
         return self.source.describe()
@@ -154,6 +153,14 @@ class Steering(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self.batches.start_at(self.batches.source.epochs_fitted)
         self.batches.source.epochs_fitted += 1
+
+
+def tf_options() -> Any:
+    import tensorflow as tf
+
+    options = tf.data.Options()
+    options.autotune.enabled = False  # the end of an epoch would wait for its thread, at times as long as the epoch
+    return options
 
 
 def batches_behind(feed: Any) -> Batches | None:

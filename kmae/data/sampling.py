@@ -38,13 +38,9 @@ def fold_numbers(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int =
     return numbers
 
 
-def in_order(count: int, batch_size: int) -> list[np.ndarray]:
-    return [np.arange(start, min(start + batch_size, count)) for start in range(0, count, batch_size)]
-
-
-def each_once(count: int, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """Shuffled batches, of which the last may be short."""
-    return np.split(rng.permutation(count), range(batch_size, count, batch_size))
+def in_batches(items: np.ndarray, batch_size: int) -> list[np.ndarray]:
+    """The last may be short."""
+    return np.split(items, range(batch_size, len(items), batch_size))
 
 
 def evened(batches: Sequence[np.ndarray] | np.ndarray, size: int) -> np.ndarray:
@@ -57,9 +53,9 @@ def unmarked(positions: np.ndarray) -> np.ndarray:
     return np.where(positions < 0, ~positions, positions)
 
 
-def shuffled_batches(count: int, batch_size: int, min_steps: int, rng: np.random.Generator) -> np.ndarray:
+def shuffled_batches(labels: np.ndarray, batch_size: int, min_steps: int, rng: np.random.Generator) -> np.ndarray:
     """(steps, batch) positions that hold every image. The last batch is filled up, as another shape compiles anew."""
-    batch_size = min(batch_size, count)
+    count, batch_size = len(labels), min(batch_size, len(labels))
     steps = max(math.ceil(count / batch_size), min_steps)
     return _cycle(np.arange(count), steps * batch_size, rng, reshuffle=min_steps > 1).reshape(steps, batch_size)
 

@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from tfrecords_builder import Dataset, InputError, with_channels
+from tfrecords_builder import Dataset, Identities, InputError, with_channels
 
 CACHE_LIMIT = 2 * 2**30
 
@@ -33,6 +33,10 @@ class ImageStore:
             self._cache[missing] = self._decode(missing)
             self._cached[missing] = True
         return self._cache.take(rows, axis=0)
+
+    def identities(self, rows: np.ndarray) -> Identities:
+        parts = zip(self.datasets, self.starts, strict=False)
+        return Identities.join([d.identities(rows[(rows >= at) & (rows < at + len(d))] - at) for d, at in parts])
 
     def digest(self) -> str:
         return hashlib.blake2b(repr([self.image_shape, *(d.digest for d in self.datasets)]).encode()).hexdigest()

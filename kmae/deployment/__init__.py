@@ -1,1 +1,1 @@
-"""Using a finished run: prediction, explanation, pruning and export."""
+"""Using a finished run: prediction, explanation and export."""

@@ -11,11 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from kmae.deployment.heat_map import heat_map
-from kmae.deployment.inputs import Source, model_pixels
-from kmae.deployment.predicting import Predictor, RunLike, refuse_existing
+from kmae.deployment.inputs import Source, as_image, model_pixels
+from kmae.deployment.predicting import Predictor
 from kmae.evaluation.predictions import NO_FINDING
 from kmae.evaluation.report.style import figure_style, label
-from kmae.files import atomically
+from kmae.runs.reader import RunLike
+from kmae.runtime.files import atomically, refuse_existing
 from tfrecords_builder import InputError
 
 _PICTURE_TYPES = (".png", ".pdf", ".svg", ".jpg")
@@ -109,7 +110,7 @@ def explain_image(
     if not 0 <= neighbours <= 25:
         raise InputError(f"--neighbours={neighbours} must be from 0 to 25.")
     name = "" if isinstance(image, np.ndarray) else os.fsencode(image).decode(errors="backslashreplace")
-    pixels = model_pixels(predictor.run, image if isinstance(image, np.ndarray) else Path(image).expanduser())
+    pixels = model_pixels(predictor.run, as_image(image) if isinstance(image, np.ndarray) else Path(image).expanduser())
     table = predictor.score(pixels[None], (name,), ("",), embeddings=True)
     features = table.filter(regex="^embedding_")
     row = table.drop(columns=features.columns).iloc[0]

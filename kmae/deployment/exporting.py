@@ -15,12 +15,11 @@ from typing import Any, Literal
 import keras
 import numpy as np
 
-from kmae import fusion, startup
-from kmae.deployment.predicting import RunLike, open_run, refuse_existing
 from kmae.models import Classifier
-from kmae.training.run_folder import Run
-from kmae.training.scoring import decision_rule
-from kmae.training.training_sample import TrainingSample
+from kmae.runs.reader import Run, RunLike, open_run
+from kmae.runs.training_sample import TrainingSample
+from kmae.runtime import fusion, hardware, startup
+from kmae.runtime.files import refuse_existing
 from tfrecords_builder import InputError, resize
 
 FormatName = Literal["saved_model", "onnx", "litert"]
@@ -83,10 +82,10 @@ def export_run(run: RunLike, format: FormatName, output: str | os.PathLike[str])
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=output.parent) as scratch:
         partial = Path(scratch) / f"model{chosen.suffix}"
-        with startup.without_noise(), warnings.catch_warnings(action="ignore"):
+        with startup.without_noise(), hardware.without_tf32(), warnings.catch_warnings(action="ignore"):
             _write(classifier, chosen, partial)
             outputs = np.concatenate([chosen.run(partial, batch) for batch in (pixels[:1], pixels[1:])])
-        difference = float(np.abs(outputs - keras.ops.convert_to_numpy(classifier(pixels))).max())
+            difference = float(np.abs(outputs - keras.ops.convert_to_numpy(classifier(pixels))).max())
         if not difference <= TOLERANCE:
             raise InputError(
                 f"The {format} export of {run.path} differs from the original by {difference:.2g} in probability, "
@@ -138,5 +137,6 @@ def _describe(run: Run, classifier: Classifier) -> dict[str, Any]:
         **dataclasses.asdict(run.label_space),
         "prevalence": classifier.prevalence,
         "baseline": classifier.baseline or classifier.prevalence,
-        "decision_rule": decision_rule(classifier, run.label_space),
+        "cut_points": classifier.cut_points,
+        "decision_rule": str(classifier.rule(run.label_space)),
     }

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.covariance import ledoit_wolf
 from sklearn.metrics.pairwise import cosine_similarity
 
-from kmae.training.training_sample import TrainingSample
+from kmae.runs.training_sample import TrainingSample
 
 _FAMILIAR_SHARE = 0.99
 

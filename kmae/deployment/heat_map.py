@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import logit
 from sklearn.linear_model import RidgeCV
 
-from kmae.deployment.network import Readout, vit_of
+from kmae.deployment.readout import Readout
 
 PAIRS = 192
 _REGIONS = 8  # a side; on a finer grid neighbouring patches go together, as one alone changes too little
@@ -17,7 +17,7 @@ _REGIONS = 8  # a side; on a finer grid neighbouring patches go together, as one
 
 def heat_map(readout: Readout, pixels: np.ndarray, class_index: int, pairs: int = PAIRS) -> np.ndarray:
     """For each patch, (rows, columns), how much seeing it raises the class's log-odds."""
-    grid = vit_of(readout.classifier).grid
+    grid = readout.classifier.vit.grid
     halves = _opposite_halves(grid, pairs)
     visible, size = halves.reshape(2 * pairs, -1), 2 * readout.batch_size
     probabilities = np.concatenate(

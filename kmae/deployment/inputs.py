@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kmae.training.run_folder import Run
+from kmae.runs.reader import Run
 from tfrecords_builder import InputError, is_dataset, is_image, read_medmnist, resize, walk, with_channels
 
 Source = str | os.PathLike[str] | np.ndarray
@@ -19,15 +19,27 @@ def named_images(inputs: Inputs) -> Iterator[tuple[str, Source]]:
     if isinstance(inputs, str | os.PathLike):
         yield from _images_at(inputs, "")
     elif isinstance(inputs, np.ndarray) and _is_one_image(inputs):
-        yield "0", inputs
+        yield "0", as_image(inputs)
     else:
         for number, item in enumerate(inputs):
             if isinstance(item, str | os.PathLike):
                 yield from _images_at(item, f"{Path(item).as_posix()}/")
-            elif _is_one_image(array := np.asarray(item)):
-                yield str(number), array
             else:
-                raise InputError(f"Image {number} has the shape {array.shape}. Give (height, width, 1 or 3 channels).")
+                yield str(number), as_image(np.asarray(item), number)
+
+
+def as_image(array: np.ndarray, number: int = 0) -> np.ndarray:
+    """The same pixels are the same image in any type, and are never stretched to their own range."""
+    if not _is_one_image(array) or not array.size:
+        raise InputError(f"Image {number} has the shape {array.shape}. Give (height, width, 1 or 3 channels).")
+    if array.dtype == np.uint8:
+        return array
+    low, high = array.min(), array.max()
+    if 0 <= low <= high <= 255:
+        return np.rint(array * 255.0 if array.dtype.kind in "bf" and high <= 1 else array).astype(np.uint8)
+    if (array % 1 != 0).any():
+        raise InputError(f"Image {number} has values from {low:g} to {high:g}. Give pixels from 0 to 255, or 0 to 1.")
+    return array  # of more than 8 bits, and read as a file of that depth is
 
 
 def _is_one_image(array: np.ndarray) -> bool:

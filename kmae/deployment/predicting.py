@@ -9,28 +9,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from kmae import hardware
 from kmae.deployment.familiarity import Familiarity
 from kmae.deployment.inputs import Inputs, Source, model_pixels, named_images
-from kmae.deployment.network import Readout, vit_of
+from kmae.deployment.readout import Readout
 from kmae.evaluation import predictions_table, write_csv
-from kmae.files import atomically
 from kmae.models import copy_model
-from kmae.training.run_folder import Run
-from kmae.training.scoring import decision_rule
-from kmae.training.training_sample import TrainingSample
+from kmae.runs.reader import RunLike, open_run
+from kmae.runs.training_sample import TrainingSample
+from kmae.runtime import hardware
+from kmae.runtime.files import atomically, refuse_existing
 from tfrecords_builder import InputError, UnreadableImage, map_in_batches, progress_bar
-
-RunLike = Run | str | os.PathLike[str]
-
-
-def open_run(run: RunLike) -> Run:
-    return run if isinstance(run, Run) else Run(run)
-
-
-def refuse_existing(path: Path) -> None:
-    if path.exists():
-        raise InputError(f"{path} already exists, and kmae never overwrites. Name another --output, or remove it.")
 
 
 class Predictor:
@@ -39,7 +27,7 @@ class Predictor:
     def __init__(self, run: RunLike, precision: hardware.Precision = "float32") -> None:
         self.run = open_run(run)
         self.classifier = self.run.classifier()
-        if hardware.resolve_precision(precision) != vit_of(self.classifier).dtype_policy.name:
+        if hardware.resolve_precision(precision) != self.classifier.vit.dtype_policy.name:
             self.classifier = copy_model(self.classifier, precision)
         self.readout = Readout(self.classifier)
         sample = TrainingSample.load(self.run.path)
@@ -116,5 +104,5 @@ def predict_files(
             rows += len(table)
             unfamiliar += int(table["unfamiliar"].sum())
             unreadable += int((table["error"] != "").sum())
-    rule = decision_rule(predictor.classifier, predictor.run.label_space)
+    rule = str(predictor.classifier.rule(predictor.run.label_space))
     return Counts(rows - unreadable, unfamiliar if predictor.familiarity else None, unreadable, rule)

@@ -3,6 +3,9 @@
 Each draw gives every patient a random weight (the Bayesian bootstrap), so no draw loses a class. It also adds one
 imagined patient: in half of the draws the one who would lower the metric most, in the rest the one who would raise it
 most. For a proportion of independent images this is the mid-p binomial interval.
+
+Weights cannot vary the score of a class with one patient, and vary that of a small class too little. So with such
+classes, an interval is at least as wide as the exact binomial one for the effective number of patients.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,12 +13,15 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
 from kmae.evaluation.metrics import class_metrics, metrics_of, patient_tallies, sum_rows, tally
-from kmae.evaluation.results import MASKED, LabelSpace, Predictions
+from kmae.evaluation.results import Predictions
+from kmae.labels import MASKED, LabelSpace
 
 DRAWS = 4000
 MAX_UNITS = 2000
+SMALL_CLASS = 30  # patients
 
 
 class Estimate(NamedTuple):
@@ -40,7 +46,7 @@ def estimate(runs: Sequence[Predictions], names: Iterable[str] | None = None) ->
     def resampled(worst: int, best: int) -> dict[str, np.ndarray]:
         return metrics_of(space, draws + imagined_weights * imagined[np.tile([worst, best], DRAWS // 2)])
 
-    estimates = {}
+    estimates, effective = {}, _effective_patients(space, tallies[:, 0])
     for name in names or values:
         value = float(values[name].mean())
         if np.isnan(value):
@@ -49,8 +55,28 @@ def estimate(runs: Sequence[Predictions], names: Iterable[str] | None = None) ->
         effect = with_imagined[name].mean(axis=-1)
         drawn = resampled(np.nanargmin(effect), np.nanargmax(effect))[name].mean(axis=-1)
         low, high = np.nanquantile(drawn, [0.025, 0.975])
-        estimates[name] = Estimate(value, min(float(low), value), max(float(high), value))
+        ends = [value, low, high]
+        if name in effective:
+            ends += _exact_binomial(value, effective[name], lowest=-1 if "kappa" in name else 0)
+        estimates[name] = Estimate(value, float(min(ends)), float(max(ends)))
     return estimates
+
+
+def _effective_patients(space: LabelSpace, tallies: np.ndarray) -> dict[str, float]:
+    """For the metrics that rest on a small class: how many patients would make a plain proportion as uncertain."""
+    sides = [tallies[..., at : at + 2].any(axis=-1).sum(axis=0) for at in (0, 2)]  # with each class, and without
+    sizes = np.minimum(*sides) if space.multilabel else sides[0]
+    if (sizes := sizes[sizes > 0]).min(initial=SMALL_CLASS) >= SMALL_CLASS:
+        return {}
+    averaged = ["balanced_accuracy", "auc"] + (["recall", "precision", "f1"] if space.positive_index is None else [])
+    return dict.fromkeys(averaged, len(sizes) * stats.hmean(sizes)) | {"kappa": sizes.sum()}
+
+
+def _exact_binomial(value: float, count: float, lowest: float) -> list[float]:
+    """Clopper and Pearson's interval, for a metric that runs from `lowest` to 1."""
+    right = count * np.clip((value - lowest) / (1 - lowest), 0, 1)
+    ends = stats.beta.ppf([0.025, 0.975], [right, right + 1], [count - right + 1, count - right])
+    return list(lowest + (1 - lowest) * np.where(np.isnan(ends), [0, 1], ends))
 
 
 def bundle(tallies: np.ndarray) -> np.ndarray:

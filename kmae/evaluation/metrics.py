@@ -9,7 +9,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.stats import rankdata
 
-from kmae.evaluation.results import LabelSpace, Predictions
+from kmae.evaluation.results import Predictions
+from kmae.labels import LabelSpace
 
 TITLES = {
     "accuracy": "Accuracy",

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from kmae.evaluation.results import MASKED, LabelSpace, Predictions
+from kmae.evaluation.results import Predictions
+from kmae.labels import MASKED, LabelSpace
 
 NO_FINDING = "(none)"
 

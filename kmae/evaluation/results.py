@@ -1,36 +1,11 @@
 """What a run hands to the evaluation: plain data, with no model in it."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-MASKED = -1
-
-
-@dataclass(frozen=True)
-class LabelSpace:
-    """Labels are (n,) class indices, or for `multilabel` (n, classes) of 1, 0 and `MASKED`."""
-
-    classes: tuple[str, ...]
-    kind: Literal["classes", "grades", "multilabel"]
-    positive_class: str | None
-
-    @property
-    def multilabel(self) -> bool:
-        return self.kind == "multilabel"
-
-    @property
-    def positive_index(self) -> int | None:
-        """The class that recall and precision speak of, or None where they are averages over classes."""
-        if self.multilabel or self.positive_class is None or len(self.classes) != 2:
-            return None
-        return self.classes.index(self.positive_class)
-
-    def one_versus_rest(self, labels: np.ndarray) -> np.ndarray:
-        """Labels or decisions of any kind in the multi-label form, (n, classes)."""
-        return labels.astype(int) if self.multilabel else np.eye(len(self.classes), dtype=int)[labels]
+from kmae.labels import MASKED, LabelSpace
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,9 @@ import pandas as pd
 
 from kmae.evaluation.intervals import estimate
 from kmae.evaluation.predictions import predictions_table
-from kmae.evaluation.results import Embeddings, LabelSpace, Predictions, Reconstructions, RunInfo, RunResults
+from kmae.evaluation.results import Embeddings, Predictions, Reconstructions, RunInfo, RunResults
 from kmae.evaluation.spreadsheet import write_csv
+from kmae.labels import LabelSpace
 
 FORMAT_VERSION = 1
 
@@ -44,7 +45,7 @@ def read_results(folder: str | Path) -> RunResults:
 
     splits = {
         name: Predictions(
-            space=LabelSpace(**split["space"] | {"classes": tuple(split["space"]["classes"])}),
+            space=LabelSpace.from_record(split["space"]),
             images=pd.DataFrame(split["images"]),
             **part(name),
         )

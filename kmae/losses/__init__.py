@@ -4,5 +4,3 @@ from kmae.losses.addons import addons_triplet_loss
 from kmae.losses.cross_entropy import CrossEntropy, MaskedBinaryCrossEntropy
 from kmae.losses.info_nce import InfoNCE
 from kmae.losses.triplet import TripletSemiHardLoss
-
-__all__ = ["CrossEntropy", "InfoNCE", "MaskedBinaryCrossEntropy", "TripletSemiHardLoss", "addons_triplet_loss"]

@@ -11,7 +11,7 @@ from unittest import mock
 
 import keras
 
-from kmae import replicas
+from kmae.runtime import replicas
 from tfrecords_builder import InputError
 
 

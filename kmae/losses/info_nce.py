@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from kmae import replicas
+from kmae.runtime import replicas
 
 Tensor = Any
 

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from kmae import replicas
+from kmae.runtime import replicas
 from tfrecords_builder import InputError
 
 Tensor = Any

@@ -7,9 +7,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from kmae import replicas
-from kmae.fusion import fused
-from kmae.models.transformer import Tensor
+from kmae.models.backbones.transformer import Tensor
+from kmae.runtime import replicas
+from kmae.runtime.fusion import fused
 
 AugmentationName = Literal["auto", "xray", "fundus", "crop", "none"]
 

@@ -6,12 +6,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from kmae import replicas
 from kmae.losses import InfoNCE
+from kmae.models.backbones.transformer import Tensor
+from kmae.models.backbones.vit import ViT, random_order
 from kmae.models.mae import MaskedAutoencoder, weighted_mean
 from kmae.models.task import Task
-from kmae.models.transformer import Tensor
-from kmae.models.vit import ViT, random_order
+from kmae.runtime import replicas
 
 
 @keras.saving.register_keras_serializable("kmae")

@@ -3,15 +3,17 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
-from kmae import replicas
+from kmae.labels import checked_labels
 from kmae.losses import CrossEntropy, TripletSemiHardLoss
+from kmae.models.backbones.transformer import Tensor
+from kmae.models.backbones.vit import ViT
 from kmae.models.task import Task, quiet_head
-from kmae.models.transformer import Tensor
-from kmae.models.vit import ViT
+from kmae.runtime import replicas
 
-_GUIDE_SMOOTHING = 0.1
+_AUXILIARY_SMOOTHING = 0.1
 
 
 @keras.saving.register_keras_serializable("kmae")
@@ -19,8 +21,8 @@ class Embedder(Task):
     """Pixels -> embeddings of length 1: the backbone, dropout, batch normalisation and L2 normalisation.
 
     Args:
-        guide_classes: The number of classes, to add the cross-entropy of a linear head to the loss. Semi-hard mining
-            passes over the negatives that lie nearest, and so over the images that are misclassified; this does not.
+        guide_classes: The number of classes, to add an auxiliary linear head's cross-entropy to the loss. Semi-hard
+            mining passes over the nearest negatives, and so over the images that are misclassified; this does not.
     """
 
     config_names = ("dropout_rate", "guide_classes", "token_drop")
@@ -57,7 +59,7 @@ class Embedder(Task):
         if not self.guide_classes:
             return loss
         probabilities = ops.softmax(self.guide(y_pred * self.width**0.5))  # each feature then varies by about 1
-        return loss + CrossEntropy(_GUIDE_SMOOTHING)(y, probabilities, sample_weight)
+        return loss + CrossEntropy(_AUXILIARY_SMOOTHING)(y, probabilities, sample_weight)
 
     def compute_output_spec(self, images: Any, training: bool = False) -> keras.KerasTensor:
         return keras.KerasTensor((images.shape[0], self.width), "float32")
@@ -67,6 +69,10 @@ class Embedder(Task):
         embeddings = self.project(self.backbone(images))
         if self.guide_classes:
             self.guide(embeddings)
+
+    def check_labels(self, labels: np.ndarray) -> None:
+        if isinstance(self.loss, TripletSemiHardLoss) or labels.ndim == 1:
+            checked_labels(labels, self.guide_classes)
 
     def default_loss(self) -> keras.losses.Loss:
         return TripletSemiHardLoss()

@@ -7,11 +7,22 @@ import keras
 import numpy as np
 from keras import ops
 
-from kmae import replicas
-from kmae.hardware import Precision
+from kmae.models.backbones.sizes import SIZES
+from kmae.models.backbones.transformer import (
+    BlockStyle,
+    Tensor,
+    blocks,
+    dense,
+    flat,
+    layer_norm,
+    rows_of,
+    sine_positions,
+)
+from kmae.models.backbones.vit import ViT, pick, random_order
 from kmae.models.task import Task
-from kmae.models.transformer import BlockStyle, Tensor, blocks, dense, flat, layer_norm, rows_of, sine_positions
-from kmae.models.vit import ViT, pick, random_order
+from kmae.models.weights.published import Published
+from kmae.runtime import replicas
+from kmae.runtime.hardware import Precision
 from tfrecords_builder import InputError
 
 DECODER_WIDTH = 512
@@ -109,9 +120,12 @@ class MaskedAutoencoder(Task):
         cls, preset: str, image_shape: Any = None, precision: Precision = "auto", **kwargs: Any
     ) -> "MaskedAutoencoder":
         """An autoencoder around `ViT.from_preset`, with the published decoder where the weights include one."""
-        from kmae.models.published import autoencoder_around
-
-        return autoencoder_around(ViT.from_preset(preset, image_shape, precision=precision), preset, {}, **kwargs)
+        vit = ViT.from_preset(preset, image_shape, precision=precision)
+        if preset in SIZES or not (weights := Published(preset)).architecture.decoder:
+            return cls(vit, **kwargs)
+        autoencoder = cls(vit, **weights.architecture.decoder | kwargs)
+        weights.load_decoder(autoencoder)
+        return autoencoder
 
     def call(self, images: Tensor, order: Tensor | None = None, training: bool = False) -> Tensor:
         """The mean squared error on masked patches, (batch,). The first patches of `order` are the masked ones."""

@@ -1,20 +1,25 @@
 """What the trainable models share: a backbone, an augmentation, and defaults for `compile`."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 import keras
+import numpy as np
 
-from kmae import devices
 from kmae.data.batches import EvenBatches, Steering, batches_behind
-from kmae.hardware import Precision
+from kmae.data.splits import Seen
 from kmae.models.augmentation import Augmentation
-from kmae.models.own_augmentation import augmenting_with
-from kmae.models.transformer import Tensor
-from kmae.models.vit import ViT, random_order
-from kmae.optimizer import AdamW, FitSchedule
+from kmae.models.backbones.transformer import Tensor
+from kmae.models.backbones.vit import ViT, random_order
+from kmae.models.optimizer import AdamW, FitSchedule
+from kmae.runtime import devices, hardware, keras_hooks
+from kmae.runtime.hardware import Precision
+from tfrecords_builder import Identities
 
 Model = TypeVar("Model", bound=keras.Model)
+
+OWN_DATA = "own"  # stands in `ViT.seen` for arrays and pipelines, whose images kmae cannot recognise
 
 
 class Task(keras.Model):
@@ -42,8 +47,7 @@ class Task(keras.Model):
             augmentation = Augmentation.from_preset(augmentation, backbone.input_shape[-1])
         is_users = not isinstance(augmentation, Augmentation | None)
         self.augmentation = None if is_users else augmentation
-        self._with_users_augmentation = augmenting_with(augmentation) if is_users else None
-        self.own_augmentation_variables = (lambda: augmentation.variables) if is_users else list  # type: ignore[union-attr]
+        self.users_layers = lambda: [augmentation] * is_users  # in a closure, or it would be saved with the model
         self.seed = keras.random.SeedGenerator()
 
     @property
@@ -68,9 +72,13 @@ class Task(keras.Model):
     def default_loss(self) -> keras.losses.Loss | None:
         return None
 
+    def check_labels(self, labels: np.ndarray) -> None:
+        """Raises for labels that the loss would misread."""
+
     def compile(self, optimizer: Any = "auto", loss: Any = "auto", **kwargs: Any) -> None:
         optimizer = AdamW(self.default_learning_rate) if optimizer == "auto" else optimizer
         super().compile(optimizer=optimizer, loss=self.default_loss() if loss == "auto" else loss, **kwargs)
+        keras_hooks.share_overflows(self.optimizer)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         # Keras skips this for a model with a `compile` of its own, and would load no optimizer.
@@ -80,10 +88,12 @@ class Task(keras.Model):
     def make_train_function(self, force: bool = False) -> None:
         is_new = force or self.train_function is None  # type: ignore[has-type]
         super().make_train_function(force)
-        if is_new and self._with_users_augmentation:
-            self.train_function = self._with_users_augmentation(self.train_function, self)  # type: ignore[has-type]
+        for layer in self.users_layers() if is_new else ():
+            keras_hooks.prepare_batches(self, _augmenting(layer, self))
 
-    def fit(self, x: Any = None, *args: Any, callbacks: Any = None, **kwargs: Any) -> keras.callbacks.History:
+    def fit(
+        self, x: Any = None, y: Any = None, *args: Any, callbacks: Any = None, **kwargs: Any
+    ) -> keras.callbacks.History:
         x = self._evened(x)
         if "validation_data" in kwargs:
             kwargs["validation_data"] = self._evened(kwargs["validation_data"])
@@ -96,12 +106,24 @@ class Task(keras.Model):
         ordered = sorted(
             keras.tree.flatten(callbacks or []), key=lambda c: hasattr(c, "during_fit") - hasattr(c, "adds_to_logs")
         )
-        data = x if batches else (x, args[0] if args else kwargs.get("y"))
         with contextlib.ExitStack() as stack:
+            if (labels := batches.labels if batches else y) is not None:
+                self.check_labels(np.asarray(labels))
+            elif not batches and self.default_loss() and self.compiled:  # a pipeline's are seen only as they come
+                stack.enter_context(keras_hooks.train_function_restored(self))
+                keras_hooks.prepare_batches(self, self._with_checked_labels)
+            if isinstance(validation := kwargs.get("validation_data"), tuple) and len(validation) > 1:
+                self.check_labels(np.asarray(validation[1]))
+            record_training(self, x)
             for callback in ordered:
                 if hasattr(callback, "during_fit"):
-                    stack.enter_context(callback.during_fit(data, ordered))
-            return super().fit(x, *args, callbacks=[*first, *ordered], **kwargs)
+                    stack.enter_context(callback.during_fit(x if batches else (x, y), ordered))
+            return super().fit(x, y, *args, callbacks=[*first, *ordered], **kwargs)
+
+    def _with_checked_labels(self, batch: Any) -> Any:
+        for labels in batch[1:2] if isinstance(batch, tuple | list) else ():
+            self.check_labels(devices.local_rows(labels))
+        return batch
 
     def _evened(self, feed: Any) -> Any:
         batches = batches_behind(feed)
@@ -134,6 +156,32 @@ class Task(keras.Model):
         return cls(**arguments)
 
 
+def _augmenting(layer: keras.Layer, model: keras.Model) -> Callable[[Any], Any]:
+    """Most users' layers do not compile: XLA has no affine image transform. So they run ahead of the step."""
+
+    def augment(batch: Any) -> Any:
+        images, *rest = batch if isinstance(batch, tuple | list) else (batch,)
+        return (layer(keras.ops.cast(images, "float32"), training=True), *rest)
+
+    if hardware.ON_JAX or model.run_eagerly:
+        return augment
+    import tensorflow as tf
+
+    return tf.function(lambda batch: model.distribute_strategy.run(augment, (batch,)), reduce_retracing=True)
+
+
+def vits_of(model: keras.Model) -> list[ViT]:
+    """The ViTs in a model, its backbone's first."""
+    return [model] if isinstance(model, ViT) else [v for layer in getattr(model, "layers", ()) for v in vits_of(layer)]
+
+
+def record_training(model: keras.Model, feed: Any) -> None:
+    """Lets `save_run` keep what the model has learnt from out of its scores."""
+    batches, nothing = batches_behind(feed), Identities.join([])
+    for vit in vits_of(model):
+        vit.seen().update(batches.data.seen(batches.rows) if batches else {OWN_DATA: Seen(nothing, nothing)})
+
+
 def quiet_head(logits: int, name: str) -> keras.layers.Dense:
     small = keras.initializers.RandomNormal(stddev=0.002)  # a loud new head would wreck pretrained features
     return keras.layers.Dense(logits, kernel_initializer=small, dtype="float32", name=name)
@@ -150,4 +198,6 @@ def copy_model(model: Model, precision: Precision, weights: list[Any] | None = N
     serialized = converted(keras.saving.serialize_keras_object(model)) | {"compile_config": None}
     copy = keras.saving.deserialize_keras_object(serialized, custom_objects={type(model).__name__: type(model)})
     copy.set_weights(model.get_weights() if weights is None else weights)
+    for original, vit in zip(vits_of(model), vits_of(copy), strict=True):
+        vit.seen().update(original.seen())
     return copy

@@ -1,4 +1,4 @@
-"""Scores the validation split after each epoch, and remembers the best."""
+"""Callbacks that score the validation split after each epoch, and remember the best."""
 
 import dataclasses
 from typing import Any
@@ -7,11 +7,12 @@ import keras
 import numpy as np
 
 from kmae.data.batches import batches_behind
-from kmae.evaluation import LabelSpace, headline_metric, scores
+from kmae.heads.probe import fit_probe
+from kmae.labels import LabelSpace, checked_labels
 from kmae.models import Classifier, copy_model
-from kmae.models.classifier import decide
-from kmae.training.calibration import tempered
-from kmae.training.inference import outputs_and_labels
+from kmae.models.inference import outputs_and_labels
+from kmae.models.task import record_training
+from kmae.training.selection import Candidate, Criterion
 from tfrecords_builder import InputError
 
 
@@ -39,82 +40,86 @@ class BestEpoch(keras.callbacks.Callback):
         self.validation, self.monitor, self.calibrated = validation, monitor, calibrated
         self.label_space = label_space or (batches.label_space if batches else None)
         self.best_epoch: int | None = None  # counted from 1
-        self.best_scores: dict[str, float] = {}
-        self._best_rank = (-np.inf, -np.inf)
-        self._best_weights: list[np.ndarray] = []
+        self.best, self._weights = Candidate((-np.inf, -np.inf), {}, []), list[np.ndarray]()
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float] | None = None) -> None:
-        probabilities, labels = self.outputs(self.validation)
-        if self.keep_if_best(epoch, labels, probabilities, logs):
-            self._best_weights = self.model.get_weights()
-
-    def outputs(self, data: Any) -> tuple[np.ndarray, np.ndarray]:
-        outputs, labels = outputs_and_labels(self.model, data)
-        if not np.isfinite(outputs).all():
-            raise InputError("The model's outputs have become NaN or infinite. Train again at a lower learning rate.")
-        return outputs, labels
-
-    def keep_if_best(
-        self, epoch: int, labels: np.ndarray, probabilities: np.ndarray, logs: dict[str, float] | None
-    ) -> bool:
-        space = self.label_space = self.label_space or _numbered(labels, probabilities.shape[1])
-        if self.calibrated and space.kind == "grades":  # no other decisions change with the temperature
-            decisions = decide(tempered(probabilities, labels), False, True, np.ones(len(space.classes)))
-        else:
-            decisions = decide(probabilities, space.multilabel, False, None)
-        found = scores(space, labels, probabilities, decisions)
-        found["log_loss"] = _log_loss(labels, probabilities)
+        candidate = self.judge()
         if logs is not None:
-            logs.update({f"val_{name}": value for name, value in found.items()})
-        monitored = (self.monitor or headline_metric(space)).removeprefix("val_")
-        if monitored not in found or monitored == "log_loss":
-            raise InputError(f"monitor={self.monitor!r} is no score. Choose from {list(found)[:-1]}.")
-        rank = (np.nan_to_num(found[monitored], nan=-1), -found["log_loss"])
-        if rank <= self._best_rank:
-            return False
-        self.best_epoch, self.best_scores, self._best_rank = epoch + 1, found, rank
-        return True
+            logs.update({f"val_{name}": value for name, value in candidate.scores.items()})
+        if candidate.rank > self.best.rank:
+            self.best_epoch, self.best, self._weights = epoch + 1, candidate, self.model.get_weights()
+
+    def judge(self) -> Candidate:
+        probabilities, labels = outputs_and_labels(self.model, self.validation)
+        known = self.label_space or getattr(self.model, "label_space", None)
+        space = self.label_space = known or LabelSpace.numbered(probabilities.shape[1], labels[0].size > 1)
+        labels = checked_labels(labels, len(space.classes), space.multilabel)
+        return Criterion(space, self.calibrated, self.monitor).judge(probabilities, labels)
 
     def get_state(self) -> dict[str, Any]:
         """What `Checkpoints` saves."""
         space = self.label_space and dataclasses.asdict(self.label_space)
-        best = {"epoch": self.best_epoch, "scores": self.best_scores, "rank": self._best_rank}
-        return best | {"weights": self._best_weights, "label_space": space}
+        return self.best._asdict() | {"epoch": self.best_epoch, "weights": self._weights, "label_space": space}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.best_epoch, self.best_scores = state["epoch"], state["scores"]
-        self._best_rank, self._best_weights = tuple(state["rank"]), state["weights"]
-        if space := state["label_space"]:
-            self.label_space = LabelSpace(**space | {"classes": tuple(space["classes"])})
+        self.best = Candidate(tuple(state["rank"]), state["scores"], state.get("head", []))
+        self.best_epoch, self._weights = state["epoch"], state["weights"]
+        self.label_space = state["label_space"] and LabelSpace.from_record(state["label_space"])
 
     def restore(self) -> None:
         """Gives the model the weights of its best epoch."""
-        self.model.set_weights(self._weights())
+        weights = self._best_weights()
+        self.model.set_weights(weights)
 
     def best_model(self) -> keras.Model:
         """A float32 copy of the model as it was at its best epoch."""
-        weights = self._weights()
+        weights = self._best_weights()
         return copy_model(self.model, "float32", weights)
 
     def best_classifier(self) -> Classifier:
         return self.best_model()
 
-    def _weights(self) -> list[np.ndarray]:
+    def _best_weights(self) -> list[np.ndarray]:
         if self.best_epoch is None:
             raise InputError("No epoch has been scored yet. Pass this callback to `fit` first.")
-        return self._best_weights
+        return self._weights
 
 
-def _numbered(labels: np.ndarray, count: int) -> LabelSpace:
-    classes = tuple(map(str, range(count)))
-    if labels.ndim == 2:
-        return LabelSpace(classes, "multilabel", None)
-    return LabelSpace(classes, "classes", "1" if count == 2 else None)
+class LogisticProbe(BestEpoch):
+    """After each epoch, fits a logistic regression on the training embeddings and scores the validation split with it.
 
+    It works on any Keras model that gives a vector for each input. The scores go into the logs as `val_accuracy`,
+    `val_auc` and so on, and `best_classifier` joins the best epoch's encoder and probe into one model.
 
-def _log_loss(labels: np.ndarray, probabilities: np.ndarray) -> float:
-    if labels.ndim == 2:
-        of_truth = np.where(labels == 1, probabilities, 1 - probabilities)[labels >= 0]
-    else:
-        of_truth = probabilities[np.arange(len(labels)), labels]
-    return float(-np.log(of_truth.clip(1e-7)).mean())
+    Args:
+        train: Unaugmented batches of (inputs, integer labels), or a pair of arrays.
+        strengths: Values of scikit-learn's `C` to choose from on the validation split.
+        **kwargs: Those of `BestEpoch`.
+    """
+
+    def __init__(self, train: Any, validation: Any, strengths: tuple[float, ...] = (1.0,), **kwargs: Any) -> None:
+        super().__init__(validation, **kwargs)
+        self.train, self.cs, self._solutions = train, strengths, [dict[str, np.ndarray]()] * len(strengths)
+
+    def judge(self) -> Candidate:
+        features, given = zip(*(outputs_and_labels(self.model, d) for d in (self.train, self.validation)), strict=True)
+        labels = [checked_labels(part, len(self.label_space.classes) if self.label_space else None) for part in given]
+        space = self.label_space = self.label_space or LabelSpace.numbered(np.concatenate(labels).max() + 1)
+        starts = zip(self.cs, self._solutions, strict=False)
+        probes = [fit_probe(features[0], labels[0], len(space.classes), c, start) for c, start in starts]
+        self._solutions = [probe.solution for probe in probes]
+        return Criterion(space, self.calibrated, self.monitor).best_probe(probes, features[1], labels[1])
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {"solutions": self._solutions}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self._solutions = state["solutions"]
+
+    def best_classifier(self) -> Classifier:
+        """Pixels in, class probabilities out, in float32. The probabilities assume equally common classes."""
+        encoder, space = self.best_model(), self.label_space
+        assert space
+        record_training(encoder, self.train)
+        return Classifier.with_head(encoder, space, self.best.head)

@@ -1,5 +1,6 @@
 """Callbacks that watch a stage of training: its speed and sanity, the screen, history.csv and TensorBoard."""
 
+import contextlib
 import math
 import sys
 import time
@@ -7,17 +8,31 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import pandas as pd
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.summary import scalar
 from tqdm import tqdm
 
-from kmae import devices
-from kmae.files import needing_room, write_text
-from kmae.training.run_folder import HISTORY
+from kmae.evaluation import Reconstructions
+from kmae.runtime import devices
+from kmae.runtime.files import needing_room, write_text
 from tfrecords_builder import InputError, frame
 
 _SHOWN = ("loss", "val_loss", "val_balanced_accuracy", "val_quadratic_kappa", "val_auc")
+
+
+def write_history(folder: Path, history: pd.DataFrame) -> None:
+    text, aside = history.to_csv(index=False, lineterminator="\n"), folder / "history-latest.csv"
+    with contextlib.suppress(PermissionError):  # on Windows, a spreadsheet locks the file that it shows
+        try:
+            write_text(folder / "history.csv", text)
+        except PermissionError:
+            if not aside.exists():
+                print(f"Another program holds history.csv open. Until it is closed, the history is in {aside}.")
+            write_text(aside, text)
+        else:
+            aside.unlink(missing_ok=True)
 
 
 class SettingsFailed(InputError):
@@ -53,22 +68,41 @@ class Watchdog(keras.callbacks.Callback):
         logs["images_per_second"] = steps * self.batch_size / (self._last_step - self._began)
 
 
-class Journal(keras.callbacks.Callback):
+class Snapshots(keras.callbacks.Callback):
+    """Reconstructs the same few images, under the same masks, as pretraining goes on."""
+
+    def __init__(self, images: np.ndarray, epochs: int) -> None:
+        super().__init__()
+        self.images, self.drawn, self.masks = images, list[np.ndarray](), np.empty(0)
+        self.epochs = np.unique(np.ceil(np.array([0.001, 0.2, 0.5, 1]) * epochs).astype(int))
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if epoch + 1 in self.epochs:
+            drawn, self.masks = self.model.reconstruct(self.images)
+            self.drawn.append(drawn)
+
+    def get_state(self) -> dict[str, Any]:
+        return {"drawn": self.drawn, "masks": self.masks}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.drawn, self.masks = state["drawn"], state["masks"]
+
+    def result(self) -> Reconstructions:
+        return Reconstructions(self.epochs, self.images, self.masks, np.stack(self.drawn))
+
+
+class RunLogger(keras.callbacks.Callback):
     """Shows progress with the time left, and writes each epoch to history.csv and to TensorBoard."""
 
     async_safe = True
 
-    def __init__(self, folder: Path, rows: list[dict[str, Any]], began: float) -> None:
+    def __init__(self, folder: Path, rows: list[dict[str, Any]], began: float | None = None) -> None:
         super().__init__()
-        self.folder, self.rows, self.stage, self._began = folder, rows, "", began
+        self.folder, self.rows, self.stage, self._began = folder, rows, "", began or time.perf_counter()
 
     @property
     def history(self) -> pd.DataFrame:
         return pd.DataFrame(self.rows, columns=None if self.rows else ["stage", "epoch", "loss", "images_per_second"])
-
-    def save(self) -> None:
-        if devices.is_writer():
-            write_text(self.folder / HISTORY, self.history.to_csv(index=False, lineterminator="\n"))
 
     def get_state(self) -> dict[str, Any]:
         return {"rows": self.rows, "seconds": self.seconds}
@@ -102,8 +136,8 @@ class Journal(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self.rows.append({"stage": self.stage, "epoch": epoch + 1, **{name: float(v) for name, v in logs.items()}})
-        self.save()
         if devices.is_writer():
+            write_history(self.folder, self.history)
             self._write_board()
         self._ends.append(time.perf_counter())
         timed = self._ends[len(self._ends) > 2 :]  # the first epoch includes compiling

@@ -1,223 +1,170 @@
-"""Pretraining and fine-tuning, each as one `model.fit`."""
+"""The stages. Each takes its settings and what has been trained so far, and returns what it made of that."""
 
-import contextlib
-import math
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import keras
 import numpy as np
 
-from kmae import devices, losses
+from kmae import losses
 from kmae.data import ImageData, sampling
-from kmae.data.batches import EvenBatches, Feed, batches_behind
+from kmae.data.batches import Feed
 from kmae.evaluation import Reconstructions
-from kmae.models import (
-    Augmentation,
-    Classifier,
-    ContrastivePairs,
-    Embedder,
-    MaskedAutoencoder,
-    ViT,
-    copy_model,
-    published,
-)
-from kmae.optimizer import AdamW
-from kmae.resuming import Checkpoints
-from kmae.training.best_epoch import BestEpoch
-from kmae.training.calibration import calibrate, set_sensitivity
-from kmae.training.monitoring import Journal, SettingsFailed, Watchdog
-from kmae.training.plan import Plan
-from kmae.training.probe import LogisticProbe
-from kmae.training.recipes import Stage
-from kmae.training.run_folder import CHECKPOINTS
+from kmae.heads.probe import fit_probe
+from kmae.labels import LabelSpace
+from kmae.models import Augmentation, Classifier, ContrastivePairs, Embedder, MaskedAutoencoder, ViT, copy_model
+from kmae.models.inference import held_out_features, outputs_and_labels
+from kmae.models.task import record_training
+from kmae.training import calibrating, settings
+from kmae.training.best_epoch import BestEpoch, LogisticProbe
+from kmae.training.fitting import Job, optimizer
+from kmae.training.monitoring import Snapshots
+from kmae.training.selection import Criterion
+from kmae.training.settings import Calibration, Finetuning, Pretraining, Probing, Sensitivity, Triplet, Truncation
+from tfrecords_builder import Identities
 
-FROZEN_STRENGTHS = (1.0, 0.1, 0.01, 0.001)
+_ENOUGH_FOR_CUT_POINTS = 512  # images; unlabelled ones make up what the validation split lacks
 
 
-class Snapshots(keras.callbacks.Callback):
-    """Reconstructs the same few images, under the same masks, as pretraining goes on."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trained:
+    backbone: ViT  # in the run's precision
+    seen: tuple[Identities, ...] = ()  # what it has trained on
+    pretrainer: keras.Model | None = None  # the model that it was last pretrained in
+    pretraining_images: int = 0
+    reconstructions: Reconstructions | None = None
+    features_before: np.ndarray | None = None  # of held-out images, before fine-tuning
+    classifier: Classifier | None = None  # in float32
+    best_epoch: int | None = None
 
-    def __init__(self, images: np.ndarray, epochs: int) -> None:
-        super().__init__()
-        self.images, self.drawn, self.masks = images, list[np.ndarray](), np.empty(0)
-        self.epochs = np.unique(np.ceil(np.array([0.001, 0.2, 0.5, 1]) * epochs).astype(int))
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if epoch + 1 in self.epochs:
-            drawn, self.masks = self.model.reconstruct(self.images)
-            self.drawn.append(drawn)
-
-    def get_state(self) -> dict[str, Any]:
-        return {"drawn": self.drawn, "masks": self.masks}
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        self.drawn, self.masks = state["drawn"], state["masks"]
-
-    def result(self) -> Reconstructions:
-        return Reconstructions(self.epochs, self.images, self.masks, np.stack(self.drawn))
+    def after(self, data: ImageData, rows: np.ndarray, **changes: Any) -> "Trained":
+        return replace(self, seen=(*self.seen, data.store.identities(rows)), **changes)
 
 
-def pretrainer(plan: Plan, backbone: ViT, earlier: keras.Model | None) -> MaskedAutoencoder | ContrastivePairs:
-    """The model that pretrains `backbone`, or else a copy of `earlier`, to go on with its decoder."""
-    stage = plan.recipe.pretrain
-    augmentation = Augmentation.from_preset(stage.augmentation, backbone.image_shape[2])
-    kind = MaskedAutoencoder if plan.experiment.pretraining == "mae" else ContrastivePairs
+def pretrain(stage: Pretraining, start: Trained, job: Job) -> Trained:
+    data, schedule, held_out = job.data, stage.schedule, job.data.rows("validation")
+    snapshots = Snapshots(data.store.read((held_out if len(held_out) else data.rows("train"))[:4]), schedule.epochs)
+    validation = data.pretraining_validation(schedule.step_size) if len(held_out) else None
+    with job.on_devices(stage, start.backbone) as backbone:
+        model = pretrainer(stage, backbone, start.pretrainer)
+        job.fit(stage, model, data.pretraining(schedule.batch_size, job.seed), snapshots, validation_data=validation)
+    return start.after(
+        data,
+        data.rows("train"),
+        backbone=copy_model(model.backbone, job.precision),
+        pretrainer=copy_model(model, "auto"),
+        pretraining_images=len(data.rows("train")),
+        reconstructions=snapshots.result(),
+    )
+
+
+def pretrainer(stage: Pretraining, backbone: ViT, earlier: keras.Model | None = None) -> keras.Model:
+    """The compiled model that pretrains `backbone`. It goes on with the decoder of an `earlier` one of its kind."""
+    kind = MaskedAutoencoder if isinstance(stage.objective, settings.Mae) else ContrastivePairs
+    augmentation = Augmentation.from_preset(stage.schedule.augmentation, backbone.image_shape[2])
     if isinstance(earlier, kind):
-        model = kind.from_config(earlier.get_config() | {"augmentation": stage.augmentation})
+        kept = earlier.get_config() | (stage.objective.arguments if kind is ContrastivePairs else {})
+        model = kind.from_config(kept | {"augmentation": stage.schedule.augmentation})
         model.set_weights(earlier.get_weights())
-        return model
-    if kind is ContrastivePairs:
-        return ContrastivePairs(backbone, augmentation=augmentation, token_drop=plan.recipe.finetune.token_drop)
-    if plan.from_published and not plan.parent:
-        return published.autoencoder_around(backbone, plan.backbone, plan.recipe.autoencoder, augmentation=augmentation)
-    return MaskedAutoencoder(backbone, augmentation=augmentation, **plan.recipe.autoencoder)
-
-
-def pretrain(
-    plan: Plan, backbone: ViT, earlier: keras.Model | None, data: ImageData, journal: Journal
-) -> tuple[keras.Model, Reconstructions]:
-    """The model that pretrained `backbone`, which is left with what it learnt."""
-    stage, held_out = plan.recipe.pretrain, data.rows("validation")
-    feed = data.pretraining(stage.batch_size, plan.options.seed)
-    epochs = plan.options.pretrain_epochs or max(stage.epochs, math.ceil(stage.min_steps / len(feed)))
-    snapshots = Snapshots(data.store.read((held_out if len(held_out) else data.rows("train"))[:4]), epochs)
-    validation = data.pretraining_validation(stage.batch_size // plan.pieces) if len(held_out) else None
-    with _on_devices(plan, "pretrain", backbone) as spread:
-        model = pretrainer(plan, spread, earlier)
-        model.compile(optimizer(stage, plan.pieces))
-        _fit("pretrain", model, feed, epochs, [snapshots], journal, plan, validation)
-    backbone.set_weights(model.backbone.get_weights())
-    return copy_model(model, "auto"), snapshots.result()
-
-
-def finetuner(plan: Plan, backbone: ViT, data: ImageData) -> Embedder | Classifier:
-    """The compiled model that fine-tunes `backbone`."""
-    recipe, stage, space = plan.recipe, plan.recipe.finetune, data.label_space
-    shared: dict[str, Any] = {"augmentation": stage.augmentation, "token_drop": stage.token_drop}
-    model: Embedder | Classifier
-    if plan.experiment.finetuning == "triplet":
-        model = Embedder(backbone, guide_classes=len(space.classes) if recipe.guide else None, **shared)
-        loss: Any = losses.TripletSemiHardLoss(grade_margin=recipe.grade_margin * (space.kind == "grades"))
-        loss = losses.addons_triplet_loss if plan.options.triplet_loss == "addons" else loss
+        model.backbone.seen().update(backbone.seen())
     else:
-        model = Classifier(backbone, space.classes, space.multilabel, ordered=space.kind == "grades", **shared)
-        loss = "auto" if space.multilabel else losses.CrossEntropy(recipe.label_smoothing)
-    model.compile(optimizer(stage, plan.pieces), loss)
+        model = kind(backbone, augmentation=augmentation, **stage.objective.arguments)
+    model.compile(optimizer(stage.schedule))
     return model
 
 
-def finetune(plan: Plan, backbone: ViT, data: ImageData, journal: Journal) -> BestEpoch:
-    """Leaves `backbone` as it was at the best epoch."""
-    recipe, stage, seed = plan.recipe, plan.recipe.finetune, plan.options.seed
-    if plan.experiment.finetuning is None:
-        frozen = LogisticProbe(
-            data.train(shuffle=False), data.validation(), FROZEN_STRENGTHS, calibrated=recipe.calibrate
-        )
-        frozen.set_model(backbone)
-        frozen.on_epoch_end(-1)
-        return frozen
-    triplets = plan.experiment.finetuning == "triplet"
-    if triplets:
-        probed = probe_feed(data, recipe.probe_limit(len(data.classes)), seed)
-        best: BestEpoch = LogisticProbe(
-            probed, data.validation(), (recipe.probe_strength,), calibrated=recipe.calibrate
-        )
+def finetune(stage: Finetuning, start: Trained, job: Job) -> Trained:
+    """Keeps the epoch that scores best on the validation split."""
+    data, objective, schedule = job.data, stage.objective, stage.schedule
+    if isinstance(objective, Triplet):
+        limit = min(max(256 * len(data.classes), 1024), 4096) if objective.probe_samples else None
+        probed, balanced = probe_feed(data, limit, job.seed), True
+        best: BestEpoch = LogisticProbe(probed, data.validation(), (objective.probe_c,), calibrated=job.calibrated)
     else:
-        best = BestEpoch(data.validation(), calibrated=recipe.calibrate)
-    balanced = (recipe.balanced or triplets) and not data.label_space.multilabel
-    feed = data.train(
-        stage.batch_size, balanced=balanced, min_steps=math.ceil(stage.min_steps / stage.epochs), seed=seed
-    )
-    with _on_devices(plan, "finetune", backbone) as spread:
-        _fit("finetune", finetuner(plan, spread, data), feed, stage.epochs, [best], journal, plan)
+        best, balanced = BestEpoch(data.validation(), calibrated=job.calibrated), objective.balanced
+    balanced &= not data.label_space.multilabel
+    feed = data.train(schedule.batch_size, balanced=balanced, min_steps=schedule.min_steps, seed=job.seed)
+    with job.on_devices(stage, start.backbone) as backbone:
+        job.fit(stage, finetuner(stage, backbone, data.label_space), feed, best)
         best.restore()
-    backbone.set_weights(spread.get_weights())
-    return best
-
-
-def final_classifier(plan: Plan, best: BestEpoch, data: ImageData) -> Classifier:
-    classifier, counts = best.best_classifier(), np.array(list(data.class_counts("train").values()))
-    if plan.recipe.calibrate and classifier.multilabel:
-        known = (data.labels[data.labelled_rows("train")] >= 0).sum(axis=0)
-        classifier.prevalence = ((counts + 0.5) / (known + 1)).tolist()
-    elif plan.recipe.calibrate:
-        calibrate(classifier, data.validation(), counts / counts.sum())
-    if plan.options.sensitivity:
-        positive = data.label_space.positive_index
-        set_sensitivity(classifier, data.validation(), plan.options.sensitivity, 1 if positive is None else positive)
-    return classifier
-
-
-def optimizer(stage: Stage, pieces: int = 1) -> AdamW:
-    return AdamW(
-        stage.learning_rate,
-        stage.weight_decay,
-        beta_2=stage.beta_2,
-        epsilon=stage.epsilon,
-        warmup=stage.warmup,
-        layer_decay=stage.layer_decay,
-        gradient_accumulation_steps=pieces if pieces > 1 else None,
+    return start.after(
+        data,
+        data.labelled_rows("train"),
+        backbone=copy_model(backbone, job.precision),
+        features_before=held_out_features(start.backbone, data),
+        classifier=best.best_classifier(),
+        best_epoch=best.best_epoch,
     )
+
+
+def finetuner(stage: Finetuning, backbone: ViT, space: LabelSpace) -> Embedder | Classifier:
+    """The compiled model that fine-tunes `backbone`."""
+    objective, is_graded = stage.objective, space.kind == "grades"
+    shared: dict[str, Any] = {"augmentation": stage.schedule.augmentation, "token_drop": stage.schedule.token_drop}
+    model: Embedder | Classifier
+    if isinstance(objective, Triplet):
+        model = Embedder(backbone, guide_classes=len(space.classes) if objective.auxiliary_head else None, **shared)
+        loss: Any = losses.TripletSemiHardLoss(grade_margin=objective.grade_margin * is_graded)
+        loss = losses.addons_triplet_loss if objective.addons else loss
+    else:
+        model = Classifier(backbone, space.classes, space.multilabel, ordered=is_graded, **shared)
+        loss = "auto" if space.multilabel else losses.CrossEntropy(objective.label_smoothing)
+    model.compile(optimizer(stage.schedule), loss)
+    return model
+
+
+def probe(stage: Probing, start: Trained, job: Job) -> Trained:
+    data, space, feed = job.data, job.data.label_space, job.data.train(shuffle=False)
+    train, validation = (outputs_and_labels(start.backbone, each) for each in (feed, data.validation()))
+    probes = [fit_probe(*train, len(space.classes), c) for c in stage.cs]
+    best = Criterion(space, job.calibrated).best_probe(probes, *validation)
+    classifier = Classifier.with_head(copy_model(start.backbone, "float32"), space, best.head)
+    record_training(classifier, feed)
+    return start.after(data, data.labelled_rows("train"), classifier=classifier)
 
 
 def probe_feed(data: ImageData, limit: int | None, seed: int) -> Feed:
     """The training images or, of a large set, the same number of each class: the probe weighs classes equally."""
     rows = data.labelled_rows("train")
     if limit is not None and len(rows) > limit:
-        sample = sampling.balanced_batches(data.labels[rows], limit, 1, np.random.default_rng(seed))[0]
-        rows = rows[np.unique(sample)]
+        rows = rows[np.unique(sampling.balanced_batches(data.labels[rows], limit, 1, np.random.default_rng(seed))[0])]
     return data.in_order(rows)
 
 
-@contextlib.contextmanager
-def _on_devices(plan: Plan, name: str, backbone: ViT) -> Iterator[ViT]:
-    """A copy of `backbone` on the run's devices. A stage seeds itself, so it is the same when a run is continued."""
-    keras.utils.set_random_seed(plan.options.seed + (name == "finetune") * 2**31)
-    with devices.all_devices(plan.device_count(getattr(plan.recipe, name))):
-        yield copy_model(backbone, plan.options.precision)
+def calibrate(stage: Calibration, start: Trained, job: Job) -> Trained:
+    data, classifier = job.data, _classifier_of(start)
+    counts = np.array(list(data.class_counts("train").values()))
+    if classifier.multilabel:
+        known = (data.labels[data.labelled_rows("train")] >= 0).sum(axis=0)
+        classifier.prevalence = ((counts + 0.5) / (known + 1)).tolist()
+    else:
+        rows = data.unlabelled_rows()[: max(_ENOUGH_FOR_CUT_POINTS - len(data.labelled_rows("validation")), 0)]
+        calibrating.calibrate(classifier, data.validation(), counts, data.in_order(rows) if len(rows) else None)
+    return replace(start, classifier=classifier)
 
 
-def _fit(
-    name: str,
-    model: keras.Model,
-    feed: Feed,
-    epochs: int,
-    callbacks: list[Any],
-    journal: Journal,
-    plan: Plan,
-    validation: Any = None,
-) -> None:
-    source = batches_behind(feed)
-    assert source is not None
-    batches = EvenBatches(source, devices.count_for(model), devices.hosts_share(), plan.pieces)
-    journal.stage = name
-    checkpoints = Checkpoints(journal.folder / CHECKPOINTS / name, plan.machines.checkpoint_minutes)
-    watchdog = Watchdog(
-        name, len(source.rows) / len(batches) if source.labels is None else source.batch_size / plan.pieces
-    )
-    try:
-        model.fit(
-            batches.for_backend(),
-            epochs=epochs,
-            validation_data=validation,
-            callbacks=[watchdog, *callbacks, journal, checkpoints],
-            verbose=0,
-        )
-    except Exception as error:
-        if batches.store.failure:
-            raise batches.store.failure from None
-        if devices.is_out_of_memory(error):
-            raise SettingsFailed(_memory_advice(name, model, source.batch_size, plan.pieces)) from None
-        raise
-    finally:
-        journal.close()
+def set_sensitivity(stage: Sensitivity, start: Trained, job: Job) -> Trained:
+    classifier, positive = _classifier_of(start), job.data.label_space.positive_index
+    calibrating.set_sensitivity(classifier, job.data.validation(), stage.share, 1 if positive is None else positive)
+    return replace(start, classifier=classifier)
 
 
-def _memory_advice(name: str, model: keras.Model, batch_size: int, pieces: int) -> str:
-    exact = not isinstance(model, Embedder | ContrastivePairs)
-    first = f"--accumulate={2 * pieces}, which keeps the batch, or " if exact else ""
-    return (
-        f"The device ran out of memory in the {name} stage, at a batch of {batch_size}. With a new --output, try "
-        f"{first}--batch_size={max(batch_size // 2, 4)}, a smaller --image_size or a smaller --backbone."
-    )
+def truncate(stage: Truncation, start: Trained, job: Job) -> Trained:
+    return replace(start, backbone=start.backbone.truncated(stage.depth), pretrainer=None, classifier=None)
+
+
+def _classifier_of(trained: Trained) -> Classifier:
+    assert trained.classifier is not None, "The plan has no earlier stage that makes a classifier."
+    return copy_model(trained.classifier, "float32")
+
+
+STAGES: dict[type, Callable[[Any, Trained, Job], Trained]] = {
+    Pretraining: pretrain,
+    Finetuning: finetune,
+    Probing: probe,
+    Calibration: calibrate,
+    Sensitivity: set_sensitivity,
+    Truncation: truncate,
+}

@@ -67,7 +67,7 @@ def test_the_pool_loses_resized_copies_of_held_out_images(data, phantom_folder, 
     assert not pool.index["path"][added].str.contains("copy").any()
     assert "left out 5" in pooled.notes[0]
     assert len(as_set(np.concatenate(list(pooled.pretraining())))) == len(data.rows("train")) + 20
-    assert len(pooled.identities(pooled.rows("train"))) == len(pooled.rows("train"))
+    assert len(pooled.store.identities(pooled.rows("train"))) == len(pooled.rows("train"))
     assert pooled.class_counts("train") == data.class_counts("train")
 
 
@@ -86,6 +86,13 @@ def test_an_image_folder_gives_what_its_dataset_gives(phantom_folder, phantom_da
         np.testing.assert_array_equal(ours[0], theirs[0])
 
 
+def test_a_missing_split_and_options_that_would_do_nothing_are_refused(phantom_folder, phantom_dataset):
+    with pytest.raises(kmae.InputError, match="no validation images"):
+        kmae.load_dataset(phantom_folder / "unlabelled", 16, only_split="train").pretraining_validation()
+    with pytest.raises(kmae.InputError, match="--resplit=True would do nothing"):
+        kmae.load_dataset(phantom_dataset.path, resplit=True)
+
+
 def test_a_truncated_shard_is_named_on_opening(phantom_dataset, tmp_path):
     shard = next(shutil.copytree(phantom_dataset.path, tmp_path / "cut").glob("*-train.tfrecord*"))
     shard.write_bytes(shard.read_bytes()[:-50])
@@ -98,7 +105,7 @@ def test_equal_patient_ids_elsewhere_are_left_out_unless_the_user_says_they_diff
         kmae.load_dataset(kmae.write_phantoms(tmp_path / str(seed), 40, 0, seed), 16, patient_pattern=r"\d+")
         for seed in (1, 2)
     )
-    seen = there.identities(np.arange(40))
+    seen = there.store.identities(np.arange(40))
     cautious = here.with_unseen_held_out(seen, "it saw")
     assert len(cautious.rows("test")) == 0 < len(here.rows("test"))
     assert "--nomatch_patients" in cautious.notes[-1]

@@ -56,7 +56,7 @@ def test_with_many_classes_each_image_still_has_a_positive(seed):
 
 @given(st.integers(1, 300), st.integers(1, 70), seeds)
 def test_an_epoch_holds_every_image_and_no_batch_holds_one_twice(count, batch_size, seed):
-    batches = sampling.shuffled_batches(count, batch_size, 1, np.random.default_rng(seed))
+    batches = sampling.shuffled_batches(np.zeros(count), batch_size, 1, np.random.default_rng(seed))
     assert sorted(batches.ravel()[:count]) == list(range(count))
     assert batches.size < count + batch_size
     assert all(len(set(batch)) == len(batch) for batch in batches)
@@ -73,7 +73,7 @@ def test_folds_keep_patients_whole_and_classes_spread(folds, seed):
 
 @given(st.integers(1, 500), st.integers(1, 70), st.integers(0, 5), seeds)
 def test_evened_batches_count_each_image_once_and_fill_up_with_marked_repeats(count, batch_size, extra, seed):
-    batches = sampling.each_once(count, batch_size, np.random.default_rng(seed))
+    batches = sampling.in_batches(np.random.default_rng(seed).permutation(count), batch_size)
     even = sampling.evened(batches, len(batches[0]) + extra)
     assert even.shape == (len(batches), min(batch_size, count) + extra)
     assert sorted(even[even >= 0]) == list(range(count))

@@ -1,9 +1,6 @@
-import numpy as np
 import pytest
 
 import kmae  # isort: skip  # starts Keras quietly
-
-import keras
 
 
 @pytest.fixture(scope="package")
@@ -13,16 +10,8 @@ def data(phantom_dataset):
 
 
 @pytest.fixture(scope="package")
-def run(data, tmp_path_factory):
-    """The thesis's model, whose class token and exact GELU are the hardest to export, under a calibrated probe."""
-    keras.utils.set_random_seed(0)
-    vit = kmae.ViT(data.image_shape, 4, 16, depth=2, heads=2, class_token=True, exact_gelu=True, precision="float32")
-    probe = kmae.LogisticProbe(data.train(shuffle=False), data.validation(), strengths=(1e4,))
-    probe.set_model(kmae.Embedder(vit))
-    probe.on_epoch_end(0)
-    classifier = probe.best_classifier()
-    kmae.calibrate(classifier, data.validation(), np.array([0.6, 0.4]))
-    return kmae.save_run(classifier, data, tmp_path_factory.mktemp("deployed") / "run")
+def run(saved_run):
+    return saved_run
 
 
 @pytest.fixture(scope="package")

@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter
 import kmae
 from kmae.data.phantoms import draw_phantom
 from kmae.deployment.heat_map import heat_map
-from kmae.deployment.network import Readout
+from kmae.deployment.readout import Readout
 
 SIDE, PATCH = 32, 4
 

@@ -8,8 +8,7 @@ import pytest
 from PIL import Image
 
 import kmae
-from kmae.training import training_sample
-from kmae.training.training_sample import TrainingSample
+from kmae.runs.training_sample import TrainingSample, sample_arrays
 
 PROBABILITIES = ["probability_normal", "probability_opacity"]
 
@@ -56,6 +55,14 @@ def test_arrays_lists_and_medmnist_files_are_read_like_files(predictor, phantom_
     np.testing.assert_allclose(predictor.predict(arrays[0])[PROBABILITIES], expected[:1], atol=1e-5)
 
 
+@pytest.mark.parametrize("convert", [np.int64, np.uint16, np.float32, lambda pixels: pixels / 255])
+def test_low_contrast_pixels_are_the_same_image_in_any_type(predictor, phantom_folder, convert):
+    dim = np.asarray(Image.open(phantom_folder / "normal/phantom00002.png")) // 4 + 90
+    pd.testing.assert_frame_equal(predictor.predict(convert(dim)), predictor.predict(dim))
+    with pytest.raises(kmae.InputError, match="Give pixels from 0 to 255"):
+        predictor.predict((dim - dim.mean()) / dim.std())
+
+
 def test_embeddings_are_the_backbones_features(run, predictor, data, phantom_folder):
     rows = data.rows("test")[:3]
     table = predictor.predict([phantom_folder / path for path in data.dataset.index["path"][rows]], embeddings=True)
@@ -90,9 +97,9 @@ def test_bad_requests_say_why_and_write_nothing(run, predictor, phantom_dataset,
             predictor.predict(bad)
 
 
-def test_the_training_sample_is_bounded_and_keeps_rare_classes(run, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(training_sample, "_MOST_TRAINING", 10)
-    training_sample.keep_training_sample(run.classifier().backbone.backbone, data, tmp_path)
+def test_the_training_sample_is_bounded_and_keeps_rare_classes(run, data, tmp_path):
+    (tmp_path / "private").mkdir()
+    np.savez(tmp_path / "private/training_sample.npz", **sample_arrays(run.classifier().vit, data, most=10))
     sample, index = TrainingSample.load(tmp_path), data.dataset.index.set_index("path")
     assert sorted(sample.labels) == ["normal"] * 5 + ["opacity"] * 5
     assert sample.labels == [path.split("/")[0] for path in sample.paths]

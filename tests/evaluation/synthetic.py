@@ -6,13 +6,13 @@ from scipy.special import expit, softmax
 
 from kmae.evaluation import (
     Embeddings,
-    LabelSpace,
     Predictions,
     Reconstructions,
     RunInfo,
     RunResults,
     most_confident_mistakes,
 )
+from kmae.labels import LabelSpace
 
 BINARY = LabelSpace(("COVID", "Normal"), "classes", "COVID")
 THREE_CLASSES = LabelSpace(("bacterial", "normal", "viral"), "classes", None)

@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 from scipy import optimize, stats
+from scipy.special import softmax
 from sklearn import metrics as sk
 
 from kmae.evaluation import scores
 from kmae.evaluation.intervals import MAX_UNITS, estimate
 from kmae.evaluation.metrics import metrics_of, patient_tallies
+from kmae.labels import LabelSpace
 
 from .synthetic import BINARY, GRADES, MULTILABEL, predictions_of, simulate
 
@@ -67,6 +69,33 @@ def test_the_auc_interval_is_that_of_a_plain_bootstrap_of_patients_on_a_large_sp
 
     plain = np.quantile(list(map(auc, np.random.default_rng(0).integers(0, 400, (600, 400)))), [0.025, 0.975])
     assert estimate([split])["auc"][1:] == pytest.approx(plain, abs=0.1 * np.ptp(plain))
+
+
+def with_class_sizes(sizes, skill, seed):
+    labels, space = np.repeat(np.arange(len(sizes)), sizes), LabelSpace.numbered(len(sizes))
+    logits = skill * np.eye(len(sizes))[labels] + np.random.default_rng(seed).normal(size=(len(labels), len(sizes)))
+    return predictions_of(space, labels, softmax(logits, axis=1), logits.argmax(axis=1), np.arange(len(labels)))
+
+
+def test_five_right_answers_prove_little():
+    split = with_class_sizes([2, 1, 1, 1], skill=99, seed=0)
+    assert estimate([split])["balanced_accuracy"].low < 0.5  # a coin gets five of five right in 3% of its tries
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [(1, 1), (1,) * 4, *(pytest.param(s, marks=pytest.mark.slow) for s in [(2, 2), (40, 1), (40, 2, 2, 2), (3,) * 8])],
+    ids=str,
+)
+@pytest.mark.parametrize("skill", [0, 2])
+def test_intervals_cover_the_true_score_down_to_one_image_a_class(sizes, skill, monkeypatch):
+    monkeypatch.setattr("kmae.evaluation.intervals.DRAWS", 800)
+    population = with_class_sizes(np.multiply(sizes, 20_000 // sum(sizes)), skill, seed=1000)
+    truth = scores(population.space, population.labels, population.probabilities, population.decisions)
+    samples = [estimate([with_class_sizes(sizes, skill, seed)]) for seed in range(60 if max(sizes) == 1 else 200)]
+    for name, value in truth.items():
+        given = [sample[name] for sample in samples if np.isfinite(sample[name].low)]
+        assert np.mean([low <= value <= high for _, low, high in given]) >= 0.92, name
 
 
 @pytest.mark.slow

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
-from kmae.evaluation import LabelSpace, most_confident_mistakes, scores
+from kmae.evaluation import most_confident_mistakes, scores
+from kmae.labels import LabelSpace
 
 from .synthetic import BINARY, GRADES, MULTILABEL, THREE_CLASSES, predictions_of, simulate
 

@@ -10,8 +10,9 @@ import pandas as pd
 import pytest
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
-from kmae.evaluation import Embeddings, LabelSpace, RunResults, write_results, write_run_report, write_study_report
+from kmae.evaluation import Embeddings, RunResults, write_results, write_run_report, write_study_report
 from kmae.evaluation.study import arms_of, compare_arms
+from kmae.labels import LabelSpace
 
 from .synthetic import BINARY, GRADES, MULTILABEL, run_info, run_results, simulate
 

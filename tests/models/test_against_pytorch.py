@@ -8,8 +8,8 @@ from scipy.special import expit
 
 import kmae
 from kmae.data.phantoms import draw_phantom
-from kmae.models import published
-from kmae.training.recipes import THESIS
+from kmae.models.weights import published
+from kmae.workflows.recipes import THESIS
 from tests.support import numpy
 
 pytestmark = pytest.mark.slow
@@ -53,7 +53,7 @@ def test_the_paper_recipe_gives_the_outputs_of_vit_pytorch(original):
     images = pictures(320, 3)
     state = original("thesis", images)
     vit = kmae.ViT.from_preset("vit_small", precision="float32", **THESIS.vit)
-    classifier, mae = kmae.Classifier(vit, 2), kmae.MaskedAutoencoder(vit, **THESIS.autoencoder)
+    classifier, mae = kmae.Classifier(vit, 2), kmae.MaskedAutoencoder(vit, **THESIS.mae.arguments)
     embedding, decoder = vit.embedding, mae.decoder
     for number, layer in enumerate((embedding.patch_norm, embedding.projection, embedding.token_norm), 1):
         copy(layer, state, f"encoder.to_patch_embedding.{number}")
@@ -91,6 +91,13 @@ def test_published_weights_give_the_originals_features(original, name, size, cha
     images = pictures(size, channels)
     vit = kmae.ViT.from_preset(name, images.shape[1:], precision="float32")
     np.testing.assert_allclose(numpy(vit(images)), original(name, images)["features"], atol=1e-4)
+
+
+def test_folders_with_unusual_settings_give_the_originals_features(original, tmp_path):
+    images = pictures(32, 3)
+    for name, features in original(f"folders:{tmp_path}", images).items():
+        vit = kmae.ViT.from_preset(str(tmp_path / name), images.shape[1:], precision="float32")
+        np.testing.assert_allclose(numpy(vit(images)), features, atol=1e-4, err_msg=name)
 
 
 @pytest.mark.parametrize("channels", [3, 1])

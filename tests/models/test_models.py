@@ -3,15 +3,14 @@ import numpy as np
 import pytest
 
 import kmae
-from kmae import hardware
 from kmae.models import copy_model
-from kmae.models.classifier import decide
-from kmae.training.recipes import THESIS
+from kmae.runtime import hardware
+from kmae.workflows.recipes import THESIS
 from tests.support import dark_and_bright, numpy, pixels, tiny_vit
 
 TASKS = {
     "cross_mae": lambda: kmae.MaskedAutoencoder(tiny_vit(precision="mixed_bfloat16")),
-    "paper_mae": lambda: kmae.MaskedAutoencoder(tiny_vit(**THESIS.vit), **THESIS.autoencoder),
+    "paper_mae": lambda: kmae.MaskedAutoencoder(tiny_vit(**THESIS.vit), **THESIS.mae.arguments),
     "contrastive": lambda: kmae.ContrastivePairs(tiny_vit(depth=1), token_drop=0.5),
     "binary": lambda: kmae.Classifier(tiny_vit(class_token=True, layer_scale=True), ["a", "b"], token_drop=0.5),
     "multiclass": lambda: kmae.Classifier(tiny_vit(depth=1, precision="mixed_float16"), 3),
@@ -117,19 +116,11 @@ def test_precision_follows_the_hardware(backend, capability, cpu_flag, expected)
     assert hardware.fastest_precision(backend, capability, cpu_flag) == expected
 
 
-def test_decisions_weigh_rare_classes_and_take_the_median_grade():
-    probabilities = np.array([[0.45, 0.15, 0.4], [0.9, 0.06, 0.04]])
-    assert decide(probabilities, False, False, None).tolist() == [0, 0]
-    assert decide(probabilities, False, False, [0.8, 0.1, 0.1]).tolist() == [2, 0]
-    assert decide(np.r_[probabilities, [[0.8, 0.09, 0.11]]], False, True, [0.8, 0.1, 0.1]).tolist() == [2, 0, 1]
-    assert decide(probabilities, True, False, [0.5, 0.1, 0.1]).tolist() == [[0, 1, 1], [1, 0, 0]]
-
-
 @pytest.mark.parametrize(
     ("make", "message"),
     [
         (lambda: kmae.ViT.from_preset("vit_micro", (60, 60, 1)), "8 px do not divide an image of 60 px"),
-        (lambda: kmae.ViT.from_preset("vit_huge"), "vit_huge is no folder and no preset"),
+        (lambda: kmae.ViT.from_preset("vit_huge"), "vit_huge is no folder and no published weights"),
         (lambda: kmae.Classifier(tiny_vit(), 2)(pixels(channels=3)), r"shaped \(16, 16, 1\), but got \(16, 16, 3\)"),
         (lambda: kmae.Classifier(tiny_vit(), ["only"]), "at least two classes"),
         (lambda: kmae.MaskedAutoencoder(tiny_vit(), mask_ratio=1), "mask ratio of 1"),

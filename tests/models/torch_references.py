@@ -44,10 +44,53 @@ def published(images, name):
     return {"features": features, "order": (-noise).argsort(dim=1), "drawn": output.logits, "loss": output.loss}
 
 
+def shaken(model):
+    for weight in model.parameters():
+        weight += 0.1 * torch.randn_like(weight)  # or a mixed-up norm or bias would go unnoticed
+    return model.eval()
+
+
+def folders(images, root):
+    """Small random models, each saved by its own library."""
+    import timm
+    import transformers as hf
+    from timm.models._hub import save_for_hf
+
+    found, mean, spread = {}, (0.3, 0.4, 0.5), (0.1, 0.2, 0.3)
+    scaled = (images - torch.tensor(mean)[:, None, None]) / torch.tensor(spread)[:, None, None]
+    small = {"embed_dim": 24, "depth": 2, "num_heads": 3, "img_size": 32, "patch_size": 8}
+    for name, (architecture, arguments) in {
+        "timm": ("vit_tiny_patch16_224", {"init_values": 0.5, "qkv_bias": False, "act_layer": "gelu_tanh"}),
+    }.items():
+        model = shaken(timm.create_model(architecture, num_classes=3, **small | arguments))
+        model.pretrained_cfg |= {"mean": mean, "std": spread}
+        save_for_hf(model, f"{root}/{name}", model_args=small | arguments, safe_serialization=True)
+        found[name] = model.forward_head(model.forward_features(scaled), pre_logits=True)
+    small = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 3, "image_size": 32, "patch_size": 8}
+    for name, (kind, arguments, pixels) in {
+        "vit": (hf.ViTForImageClassification, {"intermediate_size": 96, "hidden_act": "gelu_new"}, {}),
+        "raw": (
+            hf.ViTModel,
+            {"intermediate_size": 96, "qkv_bias": False},
+            {"do_normalize": False, "rescale_factor": 0.01},
+        ),
+        "dinov2": (hf.Dinov2ForImageClassification, {}, {}),
+    }.items():
+        model = shaken(kind(kind.config_class(**small | arguments)))
+        processor = hf.ViTImageProcessor(do_resize=False, image_mean=mean, image_std=spread, **pixels)
+        model.save_pretrained(f"{root}/{name}"), processor.save_pretrained(f"{root}/{name}")
+        inputs = processor((images * 255).round().byte(), return_tensors="pt")
+        found[name] = model.base_model(**inputs).last_hidden_state[:, 0]
+    return found
+
+
 if __name__ == "__main__":
     name, source, target = sys.argv[1:]
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     images = torch.from_numpy(np.load(source)).permute(0, 3, 1, 2).expand(-1, 3, -1, -1) / 255
-    outputs = thesis(images) if name == "thesis" else published(images, name)
+    if name.startswith("folders:"):
+        outputs = folders(images, name.removeprefix("folders:"))
+    else:
+        outputs = thesis(images) if name == "thesis" else published(images, name)
     np.savez(target, **{key: value.numpy() for key, value in outputs.items()})

@@ -6,7 +6,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, cohen_kappa_score, log_loss, recall_score
 
 import kmae
-from kmae.evaluation import LabelSpace
+from kmae.labels import LabelSpace
+from kmae.training.selection import Criterion
 from tests.support import dark_and_bright, numpy, tiny_vit
 
 
@@ -56,14 +57,20 @@ def test_the_best_epoch_becomes_the_classifier_though_later_ones_are_ruined(tmp_
 
 
 def test_grades_are_judged_by_quadratic_kappa():
-    space, labels = LabelSpace(("0", "1", "2"), "grades", None), np.array([0, 0, 1, 1, 2, 2])
-    best = kmae.BestEpoch(None, space)
+    criterion, labels = Criterion(LabelSpace(("0", "1", "2"), "grades", None), False), np.array([0, 0, 1, 1, 2, 2])
     near_misses, far_miss = np.eye(3)[[0, 1, 1, 1, 1, 2]], np.eye(3)[[2, 0, 1, 1, 2, 2]]
-    assert [best.keep_if_best(n, labels, p, {}) for n, p in enumerate([far_miss, near_misses, far_miss])] == [
-        True,
-        True,
-        False,
-    ]
+    assert criterion.judge(near_misses, labels).rank > criterion.judge(far_miss, labels).rank
+
+
+@pytest.mark.parametrize(("wrong", "message"), [(-1, "-1 marks an image without a label"), (0.5, "the label 0.5")])
+def test_the_probe_and_calibration_refuse_what_is_no_class(wrong, message):
+    good, bad = clusters(np.arange(8) % 2, 0), (np.ones((3, 4), "float32"), np.array([0, 1, wrong]))
+    for train, validation in [(good, bad), (bad, good)]:
+        (probe := kmae.LogisticProbe(train, validation)).set_model(identity())
+        with pytest.raises(kmae.InputError, match=message):
+            probe.on_epoch_end(0)
+    with pytest.raises(kmae.InputError, match=message):
+        kmae.calibrate(kmae.Classifier(identity(), 2, augmentation=None), bad, [1, 1])
 
 
 def test_calibration_undoes_balancing_and_overconfidence_but_keeps_decisions():
@@ -92,14 +99,13 @@ def test_grades_are_scored_each_epoch_as_the_calibrated_classifier_will_decide()
     inputs = (np.eye(4)[labels] + rng.normal(size=(600, 4))).astype("float32")
     classifier = kmae.Classifier(identity(), space.classes, ordered=True, augmentation=None)
     classifier.head.set_weights([np.eye(4) * 0.1, np.zeros(4)])
-    best = kmae.BestEpoch(None, space, calibrated=True)
-    best.keep_if_best(0, labels, numpy(classifier(inputs)), {})
+    best, logs = kmae.BestEpoch((inputs, labels), calibrated=True), {}
+    best.set_model(classifier)
+    best.on_epoch_end(0, logs)
     kmae.calibrate(classifier, (inputs, labels), np.bincount(labels))
     decisions = classifier.decide(numpy(classifier(inputs)))
-    assert best.best_scores["quadratic_kappa"] == pytest.approx(
-        cohen_kappa_score(labels, decisions, weights="quadratic")
-    )
-    assert (decisions[labels == 3] == 3).mean() > 0.2  # the median under the prevalence would hardly ever say 3
+    assert logs["val_quadratic_kappa"] == pytest.approx(cohen_kappa_score(labels, decisions, weights="quadratic"))
+    assert (decisions[labels == 3] == 3).mean() > 0.2
 
 
 @pytest.mark.parametrize("positive", [0, 1])

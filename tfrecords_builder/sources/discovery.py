@@ -9,11 +9,17 @@ from tfrecords_builder.errors import InputError
 from tfrecords_builder.options import BuildOptions
 from tfrecords_builder.sources.cells import TABLE_EXTENSIONS
 from tfrecords_builder.sources.columns import NoFileColumn, NoLabelColumn
+from tfrecords_builder.sources.files import is_image
 from tfrecords_builder.sources.tables import Table, read_table
 
 _NO_LABEL_FILE = re.compile(r"submission|readme|licen[sc]e|bbox|prediction|visualchexbert", re.IGNORECASE)
 _LABEL_FILE = re.compile(r"label|annotation|grad(e|ing)|^(train|test|val)", re.IGNORECASE)
 _MAX_TABLES, _MAX_DEPTH = 20, 2
+
+
+def is_input(path: str) -> bool:
+    """Whether a build may read this file of its input folder."""
+    return path.lower().endswith((*TABLE_EXTENSIONS, ".npz")) or ".tfrecord" in Path(path).name or is_image(path)
 
 
 def named_tables(options: BuildOptions, need_labels: bool) -> list[Table]:

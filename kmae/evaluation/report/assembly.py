@@ -14,8 +14,9 @@ from kmae.evaluation.report.page import Page
 from kmae.evaluation.report.patients import add_patients
 from kmae.evaluation.report.provenance import add_provenance
 from kmae.evaluation.report.style import figure_style
-from kmae.evaluation.results import LabelSpace, Predictions, RunResults
+from kmae.evaluation.results import Predictions, RunResults
 from kmae.evaluation.study import arms_of, fullest
+from kmae.labels import LabelSpace
 
 PRIVATE_PAGE = "private/patients.html"
 

@@ -11,7 +11,8 @@ from kmae.evaluation.intervals import estimate
 from kmae.evaluation.metrics import TITLES, image_tallies
 from kmae.evaluation.report.page import Page
 from kmae.evaluation.report.style import GUIDE, add_legend, label, panels, series
-from kmae.evaluation.results import LabelSpace, Predictions
+from kmae.evaluation.results import Predictions
+from kmae.labels import LabelSpace
 
 CLASS_METRICS = ("recall", "specificity", "precision", "f1", "auc")
 MAX_NUMBERED_CLASSES = 14

@@ -12,14 +12,15 @@ from kmae.evaluation.report.page import Page
 from kmae.evaluation.results import Predictions, RunResults
 
 
-def write(folder: Path, results: RunResults) -> None:
+def write_run_report(folder: str | Path, results: RunResults) -> None:
+    """Writes report.html and report/, which are safe to pass on, and private/, which is not."""
     info = results.info
     facts = [info.backbone, f"{info.recipe} recipe", f"seed {info.seed}"]
     if results.final is not None:
         facts.append(f"{format_fraction(info.label_fraction)} of the labels")
     if info.fold is not None:
         facts.append(f"fold {info.fold}")
-    with report(folder, [results], f"{info.experiment} on {info.dataset}", " · ".join(facts)) as page:
+    with report(Path(folder), [results], f"{info.experiment} on {info.dataset}", " · ".join(facts)) as page:
         if results.final is None:
             page.paragraph("This run only pretrained a backbone, so it has no scores.")
         else:

@@ -21,8 +21,9 @@ SIGNIFICANCE = 0.05
 THESIS_METRICS = ("accuracy", "f1", "recall", "specificity", "precision")
 
 
-def write(folder: Path, cells: Sequence[RunResults]) -> str:
-    arms = arms_of(cells)
+def write_study_report(folder: str | Path, cells: Sequence[RunResults]) -> str:
+    """Writes results.csv and a report laid out like a run's, and returns a short table for the screen."""
+    arms, folder = arms_of(cells), Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     write_csv(results_table(arms), folder / "results.csv")
     info = cells[0].info

@@ -1,0 +1,1 @@
+"""Published weights, read without PyTorch: a converter for each family."""

@@ -1,0 +1,1 @@
+"""A run on disk: its plan, its one writer and its one reader."""

@@ -1,0 +1,1 @@
+"""What the code runs on: start-up, hardware, devices, files, and the private parts of Keras."""

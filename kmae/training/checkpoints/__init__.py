@@ -1,0 +1,1 @@
+"""Saving a `fit` as it goes, and continuing it."""
