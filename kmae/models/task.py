@@ -58,10 +58,10 @@ class Task(keras.Model):
         if self.augmentation is not None and not self.augmentation.built:
             self.augmentation(keras.KerasTensor(self.input_shape))
 
-    def augment(self, images: Tensor, training: bool) -> Tensor:
+    def augment(self, images: Tensor, training: bool, tone: bool = True) -> Tensor:
         if isinstance(self.backbone, ViT):
             self.backbone.check_fits(images.shape)
-        return self.augmentation(images, training=True) if training and self.augmentation is not None else images
+        return self.augmentation(images, training=True, tone=tone) if training and self.augmentation else images
 
     def features(self, images: Tensor, training: bool) -> Tensor:
         if not (training and self.token_drop):
@@ -98,7 +98,7 @@ class Task(keras.Model):
         if "validation_data" in kwargs:
             kwargs["validation_data"] = self._evened(kwargs["validation_data"])
         first: list[keras.callbacks.Callback] = [FitSchedule()]
-        if batches := batches_behind(x):  # kmae's feeds shuffle themselves, and read ahead in order
+        if (batches := batches_behind(x)) or hasattr(x, "element_spec"):  # feeds and pipelines shuffle themselves
             kwargs["shuffle"] = False
         if isinstance(batches, EvenBatches):
             first.append(Steering(batches))

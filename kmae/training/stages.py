@@ -64,13 +64,13 @@ def pretrainer(stage: Pretraining, backbone: ViT, earlier: keras.Model | None = 
     """The compiled model that pretrains `backbone`. It goes on with the decoder of an `earlier` one of its kind."""
     kind = MaskedAutoencoder if isinstance(stage.objective, settings.Mae) else ContrastivePairs
     augmentation = Augmentation.from_preset(stage.schedule.augmentation, backbone.image_shape[2])
-    if isinstance(earlier, kind):
-        kept = earlier.get_config() | (stage.objective.arguments if kind is ContrastivePairs else {})
-        model = kind.from_config(kept | {"augmentation": stage.schedule.augmentation})
+    arguments = stage.objective.arguments
+    if isinstance(earlier, kind) and getattr(earlier, "as_printed", False) == arguments.get("as_printed", False):
+        model = kind.from_config(earlier.get_config() | {"augmentation": stage.schedule.augmentation})
         model.set_weights(earlier.get_weights())
         model.backbone.seen().update(backbone.seen())
     else:
-        model = kind(backbone, augmentation=augmentation, **stage.objective.arguments)
+        model = kind(backbone, augmentation=augmentation, **arguments)
     model.compile(optimizer(stage.schedule))
     return model
 

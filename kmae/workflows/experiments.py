@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from kmae.training.settings import Finetuning, Pretraining, Probing, Stage
 from kmae.workflows.recipes import Paper, Recipe
 
@@ -24,7 +26,8 @@ def triplet(recipe: Recipe) -> list[Stage]:
 
 
 def contrastive(recipe: Recipe) -> list[Stage]:
-    return [Pretraining(recipe.contrastive, recipe.pretraining), *bce(recipe)]
+    schedule = replace(recipe.pretraining, epsilon=recipe.finetuning.epsilon)  # it has a batch normalisation too
+    return [Pretraining(recipe.contrastive, schedule), *bce(recipe)]
 
 
 class Experiment(NamedTuple):

@@ -1,5 +1,6 @@
 """Runs of format 1 have no plan, and their flag files know an image by its size alone."""
 
+import dataclasses
 import hashlib
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,11 @@ from kmae.data import ImageData
 from kmae.runs.folder import parse_flags
 from kmae.runs.plan import Plan
 from kmae.runs.reader import FLAGS, Run
+from kmae.training.settings import Contrastive, Pretraining
 from kmae.workflows import sources
 from kmae.workflows.options import TrainOptions
 from kmae.workflows.planning import make_draft, settle
-from tfrecords_builder import BuildOptions, Dataset, is_image
+from tfrecords_builder import BuildOptions, Dataset, is_dataset, is_image
 
 _TUNING_FLAGS = ("recipe", "paper", "match_patients", "batch_size", "accumulate", "learning_rate", "augmentation")
 
@@ -27,6 +29,13 @@ def flags_as_begun(flags: str, options: TrainOptions, building: BuildOptions, na
     if not (stored := [text for text in stored if "\n# content of --" in text]):
         return flags
     old = flags.partition("# digest of --")[0] + sources.data_record(options, building, "content", _by_size)
+    if is_dataset(options.data or ""):  # it wrote down the builder's flags, though they did nothing
+        unused = tuple(f"--{field.name}=" for field in dataclasses.fields(BuildOptions))
+        old += "".join(
+            line
+            for line in stored[0].splitlines(True)
+            if line.startswith(unused) and line.partition("=")[0] not in parse_flags(old)
+        )
     return old if options.output or old in stored else flags
 
 
@@ -35,6 +44,19 @@ def _by_size(shown: str, file: Path) -> bytes:
     if file.suffix.lower() in (".csv", ".tsv", ".txt", ".xls", ".xlsx", ".ods", ".npz") or not shown:
         return hashlib.blake2b(file.read_bytes()).digest() + mark
     return mark if is_image(str(file)) else b""
+
+
+def plan_as_begun(plan: Plan, folder: Path) -> Plan:
+    """Checkpoints without a plan beside them are of format 1, whose contrastive pairs were all as printed."""
+    first, *rest = plan.stages
+    if not (
+        isinstance(first, Pretraining)
+        and isinstance(first.objective, Contrastive)
+        and any(folder.rglob("checkpoint-*"))
+    ):
+        return plan
+    pairs = Contrastive(first.objective.arguments | {"as_printed": True})
+    return replace(plan, stages=(Pretraining(pairs, replace(first.schedule, epsilon=1e-8)), *rest))
 
 
 def stored_flags(folder: Path, name: str = FLAGS) -> dict[str, str]:

@@ -92,13 +92,18 @@ def settle(draft: Draft, data: ImageData) -> Plan:
         dataset=str(data.dataset.path.resolve()),
         fold=data.fold,
         label_fraction=options.label_fraction,
-        backbone=draft.backbone,
+        backbone=draft.backbone if draft.backbone in SIZES else absolute(draft.backbone),
         parent=str(draft.parent.path.resolve()) if draft.parent else None,
         image_shape=data.image_shape,
         vit=vit if draft.backbone in SIZES and not draft.parent else {},
         stages=tuple(_lengthened(stage, len(data.rows("train"))) for stage in stages),
         further_tuning=draft.further_tuning,
     )
+
+
+def absolute(path: str) -> str:
+    """A name that is no path stays as it is."""
+    return str(Path(path).expanduser().resolve() if Path(path).expanduser().exists() else path)
 
 
 def title_of(data: str | Path) -> str:

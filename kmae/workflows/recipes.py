@@ -17,7 +17,7 @@ class Recipe(Struct, frozen=True):
     image_size: int | None = None  # by default the backbone's
     vit: dict[str, Any] = {}
     mae: Mae = Mae()
-    contrastive: Contrastive = Contrastive()
+    contrastive: Contrastive = Contrastive({"as_printed": True})
     cross_entropy: CrossEntropy = CrossEntropy()
     triplet: Triplet = Triplet()
     calibrate: bool = False
@@ -39,7 +39,7 @@ MICRO = replace(
     DEFAULT,
     pretraining=Schedule(epochs=20, learning_rate=1.5e-3, min_steps=280),
     finetuning=replace(DEFAULT.finetuning, epochs=12, learning_rate=1e-3, min_steps=25, token_drop=0.25),
-    contrastive=Contrastive(DEFAULT.contrastive.arguments | {"token_drop": 0.25}),
+    contrastive=Contrastive({"token_drop": 0.25}),
 )
 
 # For published weights, which need only gentle changes.

@@ -23,6 +23,7 @@ from kmae.training.fitting import CHECKPOINTS, Job
 from kmae.training.monitoring import RunLogger, SettingsFailed
 from kmae.training.settings import Calibration, Finetuning, Pretraining, Probing, Sensitivity, Triplet, Truncation
 from kmae.training.stages import STAGES, Trained
+from kmae.workflows.format_1 import plan_as_begun
 from kmae.workflows.introduction import introduction
 from tfrecords_builder import InputError
 
@@ -31,7 +32,7 @@ def run_plan(
     plan: Plan, data: ImageData, folder: Path, machines: Machines, began: float | None = None, report: bool = True
 ) -> None:
     """Trains and writes the run. A folder that was begun goes on from its checkpoints, by the plan that it stores."""
-    devices.on_writer(lambda: None if (folder / PLAN).exists() else plan.save(folder))
+    devices.on_writer(lambda: None if (folder / PLAN).exists() else plan_as_begun(plan, folder).save(folder))
     plan = Plan.load(folder)
     data = usable_data(plan, data)
     keras.utils.set_random_seed(plan.seed)

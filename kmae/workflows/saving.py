@@ -45,7 +45,8 @@ def save_run(
         raise InputError("A run holds a kmae.Classifier of a kmae.ViT. Save any other model with its own `save`.")
     if classifier.classes != data.classes:
         raise InputError(f"The classifier's classes are {classifier.classes}, and must be the data's, {data.classes}.")
-    classifier, notes = copy_model(classifier, "float32"), ["Trained with model.fit, so its settings are not recorded."]
+    classifier = copy_model(classifier, "float32")
+    notes = ["Trained with model.fit, so the seed, settings and time of training are not recorded."]
     vit, seen = classifier.vit, _seen_by(classifier.vit, data, trained_on)
     if OWN_DATA in vit.seen():
         notes.append("It trained on arrays or a pipeline, which kmae could not compare with the held-out images.")

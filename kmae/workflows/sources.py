@@ -11,7 +11,7 @@ from kmae.data.image_data import changed_flags, open_dataset, refuse_builder_fla
 from kmae.data.phantoms import write_phantoms
 from kmae.runtime.machines import Machines
 from kmae.workflows.options import OWN_BUILDER_FLAGS, TrainOptions
-from kmae.workflows.planning import Draft
+from kmae.workflows.planning import Draft, absolute
 from tfrecords_builder import BuildOptions, Dataset, InputError, is_dataset, is_input, map_in_batches, patient_in, walk
 from tfrecords_builder.command import as_flags
 
@@ -51,9 +51,9 @@ def open_datasets(draft: Draft, building: BuildOptions, folder: Path) -> tuple[D
 
 def flag_file(options: TrainOptions, building: BuildOptions, skip: Collection[str] = ()) -> str:
     """Flags that repeat the run from any working directory, into a new folder."""
-    paths: Any = {name: (path := getattr(options, name)) and _absolute(path) for name in ("data", "pretrained")}
-    options = dataclasses.replace(options, pretrain_data=tuple(map(_absolute, options.pretrain_data)), **paths)
-    building = dataclasses.replace(building, labels=tuple(map(_absolute, building.labels)))
+    paths: Any = {name: (path := getattr(options, name)) and absolute(path) for name in ("data", "pretrained")}
+    options = dataclasses.replace(options, pretrain_data=tuple(map(absolute, options.pretrain_data)), **paths)
+    building = dataclasses.replace(building, labels=tuple(map(absolute, building.labels)))
     return "\n".join([*as_flags(options, skip=["output", *skip]), *changed_flags(building, OWN_BUILDER_FLAGS), ""])
 
 
@@ -94,7 +94,3 @@ def data_record(
         for name, paths in named.items()
         if any(paths)
     )
-
-
-def _absolute(path: str) -> str:
-    return str(Path(path).expanduser().resolve() if Path(path).expanduser().exists() else path)

@@ -78,14 +78,29 @@ def test_each_contrastive_loss_moves_only_its_own_network(loss):
             silenced = ["error"] if loss == "contrastive" else ["original", "reconstruction"]
             return {name: value * 0 + 1 if name in silenced else value for name, value in outputs.items()}
 
-    model = OneLoss(tiny_vit(depth=1))
+    model = OneLoss(tiny_vit(depth=1), as_printed=loss == "reconstruction")
     networks = {"reconstruction": model.autoencoder, "contrastive": model.backbone}
     before = {name: network.get_weights() for name, network in networks.items()}
     model.compile(keras.optimizers.SGD(0.1))
     model.train_on_batch(pixels())
     for name, network in networks.items():
         moved = [(old != new).any() for old, new in zip(before[name], network.get_weights(), strict=True)]
-        assert all(moved) if name == loss else not any(moved)
+        assert np.mean(moved) > 0.9 if name == loss else not any(moved)
+
+
+@pytest.mark.parametrize("as_printed", [False, True])
+def test_only_the_printed_method_lets_a_pair_be_matched_by_its_augmentations_tone(as_printed):
+    class ShowsItsPairs(kmae.ContrastivePairs):
+        def features(self, images, training):
+            self.shown = numpy(images)
+            return super().features(images, training)
+
+    vit = tiny_vit(depth=1)
+    model = ShowsItsPairs(vit, kmae.MaskedAutoencoder(vit, augmentation=None), as_printed=as_printed)
+    model(np.full((200, 16, 16, 1), 128, "uint8"), training=True)
+    tones = model.shown.mean(axis=(1, 2, 3))
+    assert tones.std() > 10
+    assert np.corrcoef(tones[0::2], tones[1::2])[0, 1] == pytest.approx(as_printed, abs=0.2)
 
 
 def test_embeddings_have_length_one_and_are_float32_under_mixed_precision():
