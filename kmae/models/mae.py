@@ -36,7 +36,7 @@ class Decoder(keras.Layer):
         super().__init__(dtype=backbone.dtype_policy, **kwargs)
         self.width, self.depth, self.heads, self.cross = width, depth, heads, cross
         self.grid, self.encoder_width, self.pixels = backbone.grid, backbone.width, backbone.patch_pixels
-        self.style: BlockStyle = dataclasses.replace(backbone.style, layer_scale=False)
+        self.style: BlockStyle = dataclasses.replace(backbone.style, layer_scale=False, mlp_width=None, gated_mlp=False)
 
     def build(self, encoded_shape: Any = None) -> None:
         start = sine_positions(self.grid, self.width)
@@ -50,9 +50,9 @@ class Decoder(keras.Layer):
     def call(self, encoded: Tensor, visible: Tensor, masked: Tensor, with_visible: bool = False) -> Tensor:
         """Gives (batch, patches, pixels) for `masked`, followed by `visible` if `with_visible`."""
         positions = ops.convert_to_tensor(self.positions)
-        class_tokens = encoded.shape[1] - visible.shape[1]
+        prefix_tokens = encoded.shape[1] - visible.shape[1]
         seen = ops.reshape(self.widen(flat(encoded)), (-1, encoded.shape[1], self.width))
-        seen = seen + ops.pad(rows_of(positions, visible), [(0, 0), (0, class_tokens), (0, 0)])
+        seen = seen + ops.pad(rows_of(positions, visible), [(0, 0), (0, prefix_tokens), (0, 0)])
         wanted = ops.concatenate([masked, visible], axis=1) if with_visible else masked
         if self.cross:
             tokens = rows_of(positions + self.mask_token, wanted)
@@ -78,7 +78,7 @@ class MaskedAutoencoder(Task):
         decoded_share: The share of the masked patches that the "cross" decoder is trained on.
         decoder_width: By default 512, or the backbone's width for `vit_micro`, which such a decoder would dwarf.
         normalize_targets: Predicts each patch less its mean and over its spread, in place of its raw pixels.
-        class_token: Whether a backbone's class token takes part. In the thesis it does not.
+        class_token: Whether a backbone's class token and registers take part. In the thesis it does not.
     """
 
     default_learning_rate = 1e-3
@@ -108,7 +108,7 @@ class MaskedAutoencoder(Task):
         self.mask_ratio, self.decoder_kind, self.decoded_share = mask_ratio, decoder_kind, decoded_share
         self.decoder_width = decoder_width or (DECODER_WIDTH if backbone.width > 128 else backbone.width)
         self.decoder_depth, self.decoder_heads = decoder_depth, decoder_heads or max(self.decoder_width // 64, 1)
-        self.normalize_targets, self.class_token = normalize_targets, class_token and backbone.class_token
+        self.normalize_targets, self.class_token = normalize_targets, class_token and backbone.prefix_tokens > 0
         self.decoder = Decoder(
             backbone, self.decoder_width, decoder_depth, self.decoder_heads, decoder_kind == "cross", name="decoder"
         )
@@ -121,9 +121,9 @@ class MaskedAutoencoder(Task):
     ) -> "MaskedAutoencoder":
         """An autoencoder around `ViT.from_preset`, with the published decoder where the weights include one."""
         vit = ViT.from_preset(preset, image_shape, precision=precision)
-        if preset in SIZES or not (weights := Published(preset)).architecture.decoder:
+        if preset in SIZES or not (weights := Published(preset)).converted.decoder:
             return cls(vit, **kwargs)
-        autoencoder = cls(vit, **weights.architecture.decoder | kwargs)
+        autoencoder = cls(vit, **weights.converted.decoder | kwargs)
         weights.load_decoder(autoencoder)
         return autoencoder
 
@@ -160,9 +160,11 @@ class MaskedAutoencoder(Task):
         return loss
 
     def decode(self, patches: Tensor, visible: Tensor, masked: Tensor, with_visible: bool = False) -> Tensor:
-        encoded = self.backbone.encode(self.backbone.scale(pick(patches, visible)), visible, self.class_token)
-        if self.class_token:
-            encoded = ops.roll(encoded, -1, axis=1)
+        vit = self.backbone
+        *_, tokens = vit.through_blocks(vit.scale(pick(patches, visible)), visible, self.class_token)
+        encoded = (
+            ops.roll(vit.normalized(tokens), -vit.prefix_tokens, axis=1) if self.class_token else vit.normalized(tokens)
+        )
         return self.decoder(encoded, visible, masked, with_visible=with_visible)
 
     def redraw(self, patches: Tensor, order: Tensor) -> Tensor:

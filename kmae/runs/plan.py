@@ -25,6 +25,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     seed: int = 0
     precision: Precision = "auto"
     backbone: str  # a size, or published weights
+    revision: str | None = None  # of weights from Hugging Face
     parent: str | None = None  # the run that this one starts from
     image_shape: tuple[int, int, int]
     vit: dict[str, Any] = {}  # further arguments of a new `ViT`

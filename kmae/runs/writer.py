@@ -15,6 +15,7 @@ from kmae.evaluation import Predictions, RunInfo, RunResults
 from kmae.labels import LabelSpace
 from kmae.models import Classifier
 from kmae.models.inference import held_out_features, outputs_and_labels
+from kmae.models.weights.published import caution_about
 from kmae.runs import reader, training_sample
 from kmae.runs.plan import Plan
 from kmae.runtime import hardware
@@ -91,7 +92,7 @@ def _info(plan: Plan, trained: Trained, data: ImageData, logger: RunLogger, devi
         dataset=plan.title,
         fold=plan.fold[0] if plan.fold else None,
         findings=data.dataset.summary["findings"] + pooled,
-        notes=list(data.notes),
+        notes=[*data.notes, *caution_about(plan.backbone)],
         labels_used={split: data.class_counts(split) for split in ("train", "validation") if classifier},
         pretraining_images=trained.pretraining_images,
         parameters=sum(int(np.prod(weight.shape)) for weight in weights),
@@ -108,6 +109,7 @@ def _settings(plan: Plan, trained: Trained, history: pd.DataFrame) -> dict[str, 
     """For people to read."""
     vit = trained.backbone
     shown = {"image_shape": vit.image_shape, "patch_size": vit.patch_size, "precision": vit.dtype_policy.name}
+    shown |= {"backbone revision": plan.revision} if plan.revision else {}
     for stage in plan.stages:
         if isinstance(stage, Pretraining | Finetuning):
             shown |= {f"{stage.name} {name}": value for name, value in msgspec.structs.asdict(stage.schedule).items()}

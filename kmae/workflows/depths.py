@@ -38,12 +38,8 @@ class EveryDepth(keras.Model):
         self.vit, self.built = vit, True
 
     def call(self, images: Tensor) -> Tensor:
-        vit, pooled = self.vit, []
-        tokens = vit.embedding(vit.scale(vit.to_patches(images)), class_token=vit.class_token)
-        for block in vit.blocks:
-            tokens = block(tokens)
-            pooled.append(ops.mean(vit.norm(tokens[:, :1] if vit.class_token else tokens), axis=1))
-        return ops.stack(pooled, axis=1)
+        vit = self.vit
+        return ops.stack([vit.pool(tokens) for tokens in vit.through_blocks(vit.scale(vit.to_patches(images)))], axis=1)
 
 
 def probe_depths(vit: ViT, data: ImageData, probes: tuple[str, ...], seed: int, calibrated: bool) -> pd.DataFrame:

@@ -73,7 +73,7 @@ def plan_of(run: Run, dataset: Dataset) -> Plan:
     given |= {name: getattr(info, name) for name in ("experiment", "label_fraction", "seed")}
     given["sensitivity"], backbone = info.settings.get("sensitivity"), run.record["backbone"]
     draft = make_draft(msgspec.convert(given | {"data": str(dataset.path)}, TrainOptions, strict=False), None, backbone)
-    plan = settle(draft, ImageData.of(dataset, *run.image_shape[1:]))
+    plan = settle(dataclasses.replace(draft, parent=run), ImageData.of(dataset, *run.image_shape[1:]))
     folds = stored_flags(run.path.resolve().parents[1], "study.flags").get("--folds")
     fold = (info.fold, int(folds)) if info.fold is not None and folds else None
     return replace(plan, recipe=info.recipe, title=info.dataset, synthetic=info.synthetic, fold=fold)

@@ -93,6 +93,7 @@ def settle(draft: Draft, data: ImageData) -> Plan:
         fold=data.fold,
         label_fraction=options.label_fraction,
         backbone=draft.backbone if draft.backbone in SIZES else absolute(draft.backbone),
+        revision=None if draft.parent or draft.backbone in SIZES else published.Published(draft.backbone).revision,
         parent=str(draft.parent.path.resolve()) if draft.parent else None,
         image_shape=data.image_shape,
         vit=vit if draft.backbone in SIZES and not draft.parent else {},
@@ -128,7 +129,7 @@ def _starting_weights(options: TrainOptions) -> tuple[str, Run | None]:
         if not (named := named or published.IMAGENET.get(backbone)):
             raise InputError(f"{backbone} has no ImageNet weights. Choose from {', '.join(published.IMAGENET)}.")
         backbone = named
-        vit = published.Published(named).architecture.vit
+        vit = published.Published(named).converted.vit
         size = next((name for name, size in SIZES.items() if size.width == vit["width"]), "of another size")
         patch, fixed = vit["patch_size"], {"backbone": size}
     else:

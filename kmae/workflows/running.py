@@ -86,10 +86,11 @@ def _starting_point(plan: Plan) -> tuple[Trained, list[dict]]:
             vits_of(model)[0], (parent.seen().trained,), model, results.info.pretraining_images, results.reconstructions
         )
         return start, [] if plan.has(Pretraining) else results.stage(Pretraining.name).to_dict("records")
-    if plan.has(Pretraining) and plan.backbone not in SIZES and Published(plan.backbone).architecture.decoder:
-        model = MaskedAutoencoder.from_preset(plan.backbone, plan.image_shape, plan.precision)
+    name = f"{plan.backbone.partition('@')[0]}@{plan.revision}" if plan.revision else plan.backbone
+    if plan.has(Pretraining) and name not in SIZES and Published(name).converted.decoder:
+        model = MaskedAutoencoder.from_preset(name, plan.image_shape, plan.precision)
         return Trained(model.backbone, pretrainer=model), []
-    return Trained(ViT.from_preset(plan.backbone, plan.image_shape, precision=plan.precision, **plan.vit)), []
+    return Trained(ViT.from_preset(name, plan.image_shape, precision=plan.precision, **plan.vit)), []
 
 
 def _finish(results: evaluation.RunResults, folder: Path) -> None:

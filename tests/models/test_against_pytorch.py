@@ -85,6 +85,7 @@ def test_the_paper_recipe_gives_the_outputs_of_vit_pytorch(original):
         (published.IMAGENET["vit_base"], 224, 3),
         ("facebook/dinov2-small", 518, 3),
         ("facebook/dinov2-small", 224, 1),
+        ("timm/vit_small_patch14_reg4_dinov2.lvd142m", 224, 3),
     ],
 )
 def test_published_weights_give_the_originals_features(original, name, size, channels):

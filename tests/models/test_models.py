@@ -8,10 +8,11 @@ from kmae.runtime import hardware
 from kmae.workflows.recipes import THESIS
 from tests.support import dark_and_bright, numpy, pixels, tiny_vit
 
+DINOV3 = {"class_token": True, "registers": 2, "rotary_base": 100.0, "gated_mlp": True, "mlp_width": 24}
 TASKS = {
     "cross_mae": lambda: kmae.MaskedAutoencoder(tiny_vit(precision="mixed_bfloat16")),
     "paper_mae": lambda: kmae.MaskedAutoencoder(tiny_vit(**THESIS.vit), **THESIS.mae.arguments),
-    "contrastive": lambda: kmae.ContrastivePairs(tiny_vit(depth=1), token_drop=0.5),
+    "contrastive": lambda: kmae.ContrastivePairs(tiny_vit(depth=1, **DINOV3), token_drop=0.5),
     "binary": lambda: kmae.Classifier(tiny_vit(class_token=True, layer_scale=True), ["a", "b"], token_drop=0.5),
     "multiclass": lambda: kmae.Classifier(tiny_vit(depth=1, precision="mixed_float16"), 3),
     "embedder": lambda: kmae.Embedder(tiny_vit(), augmentation=keras.layers.RandomFlip()),
@@ -59,8 +60,15 @@ def test_the_autoencoder_sees_visible_patches_only(kind):
 
 def test_skipping_unused_tokens_changes_nothing():
     vit, images = tiny_vit(class_token=True), pixels()
-    everything = vit.encode(vit.scale(vit.to_patches(images)), None, class_token=True)
-    np.testing.assert_allclose(numpy(vit(images)), numpy(everything)[:, 0], atol=1e-5)
+    *_, everything = vit.through_blocks(vit.scale(vit.to_patches(images)))
+    np.testing.assert_allclose(numpy(vit(images)), numpy(vit.normalized(everything))[:, 0], atol=1e-5)
+
+
+def test_rotary_positions_follow_the_patches_in_any_order():
+    vit, images = tiny_vit(**DINOV3), pixels()
+    order = np.random.default_rng(0).permuted(np.tile(np.arange(16, dtype="int32"), (8, 1)), axis=1)
+    np.testing.assert_allclose(numpy(vit(images, visible=order)), numpy(vit(images)), atol=1e-5)
+    assert np.abs(numpy(vit(np.roll(images, 4, axis=1))) - numpy(vit(images))).max() > 1e-3
 
 
 def test_patches_are_squares_of_the_image_and_join_again():

@@ -31,11 +31,11 @@ def test_model_args_give_the_layer_scale(tmp_path):
 @pytest.mark.parametrize(
     ("write", "message"),
     [
-        (lambda folder: timm_folder(folder, LAYER_SCALE), "2 weights that kmae's ViT has no place for.*ls1.gamma"),
-        (lambda folder: timm_folder(folder, init_values=1), "lacks 'blocks.0.ls1.gamma'"),
-        (lambda folder: timm_folder(folder, qk_norm=True), "model_args {'qk_norm': True}"),
-        (lambda folder: timm_folder(folder, qkv_bias=False), "qkv of shape .* does not fit"),
-        (lambda folder: timm_folder(folder, embed_dim=16), "does not fit"),
+        (lambda folder: timm_folder(folder, {"blocks.0.attn.q_norm.weight": (4,)}), "no place for.*q_norm"),
+        (lambda folder: timm_folder(folder, {"blocks.0.ls1.gamma": (WIDTH,)}), "lacks 'blocks.0.ls2.gamma'"),
+        (lambda folder: timm_folder(folder, norm_layer="rmsnorm"), "model_args {'norm_layer': 'rmsnorm'}"),
+        (lambda folder: timm_folder(folder, global_pool="max"), "global_pool='max'"),
+        (lambda folder: timm_folder(folder, {"pos_embed": (1, 7, WIDTH)}), "positions of shape .* does not fit"),
         (lambda folder: transformers_folder(folder, hidden_act="relu"), "hidden_act='relu'"),
         (lambda folder: transformers_folder(folder, model_type="swin"), "model_type='swin'"),
     ],

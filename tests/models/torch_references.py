@@ -59,14 +59,22 @@ def folders(images, root):
     found, mean, spread = {}, (0.3, 0.4, 0.5), (0.1, 0.2, 0.3)
     scaled = (images - torch.tensor(mean)[:, None, None]) / torch.tensor(spread)[:, None, None]
     small = {"embed_dim": 24, "depth": 2, "num_heads": 3, "img_size": 32, "patch_size": 8}
+    small["num_heads"] = 2  # rotary positions need a head's width to divide by 4
     for name, (architecture, arguments) in {
         "timm": ("vit_tiny_patch16_224", {"init_values": 0.5, "qkv_bias": False, "act_layer": "gelu_tanh"}),
+        "timm_mean": ("vit_tiny_patch16_224", {"global_pool": "avg", "reg_tokens": 2, "mlp_ratio": 2}),
+        "timm_gap": ("vit_medium_patch16_gap_256", {}),
+        "timm_registers": ("vit_medium_patch16_reg4_gap_256", {}),
+        "timm_deit3": ("deit3_small_patch16_224", {}),
+        "timm_dinov2": ("vit_giant_patch14_reg4_dinov2", {}),
+        "timm_dinov3": ("vit_small_plus_patch16_dinov3_qkvb", {}),
+        "timm_dinov3_class": ("vit_small_patch16_dinov3", {"global_pool": "token"}),
     }.items():
         model = shaken(timm.create_model(architecture, num_classes=3, **small | arguments))
         model.pretrained_cfg |= {"mean": mean, "std": spread}
         save_for_hf(model, f"{root}/{name}", model_args=small | arguments, safe_serialization=True)
         found[name] = model.forward_head(model.forward_features(scaled), pre_logits=True)
-    small = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 3, "image_size": 32, "patch_size": 8}
+    small = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
     for name, (kind, arguments, pixels) in {
         "vit": (hf.ViTForImageClassification, {"intermediate_size": 96, "hidden_act": "gelu_new"}, {}),
         "raw": (
@@ -74,13 +82,16 @@ def folders(images, root):
             {"intermediate_size": 96, "qkv_bias": False},
             {"do_normalize": False, "rescale_factor": 0.01},
         ),
-        "dinov2": (hf.Dinov2ForImageClassification, {}, {}),
+        "dinov2": (hf.Dinov2ForImageClassification, {"use_swiglu_ffn": True}, {}),
+        "registers": (hf.Dinov2WithRegistersForImageClassification, {"image_size": 48}, {}),
+        "dinov3": (hf.DINOv3ViTModel, {"num_register_tokens": 4, "intermediate_size": 96}, {}),
+        "dinov3_gated": (hf.DINOv3ViTModel, {"use_gated_mlp": True, "hidden_act": "silu", "intermediate_size": 40}, {}),
     }.items():
         model = shaken(kind(kind.config_class(**small | arguments)))
         processor = hf.ViTImageProcessor(do_resize=False, image_mean=mean, image_std=spread, **pixels)
         model.save_pretrained(f"{root}/{name}"), processor.save_pretrained(f"{root}/{name}")
         inputs = processor((images * 255).round().byte(), return_tensors="pt")
-        found[name] = model.base_model(**inputs).last_hidden_state[:, 0]
+        found[name] = (model.base_model if hasattr(model, "classifier") else model)(**inputs).last_hidden_state[:, 0]
     return found
 
 

@@ -19,7 +19,7 @@ from tfrecords_builder import BuildOptions, Dataset
 
 
 def test_published_weights_with_a_chosen_sensitivity(run, tmp_path):
-    weights = timm_folder(tmp_path / "weights")
+    weights = timm_folder(tmp_path / "rad-dino")
     finished = run(
         pretrained=weights,
         backbone=None,
@@ -31,6 +31,7 @@ def test_published_weights_with_a_chosen_sensitivity(run, tmp_path):
     assert same_weights(finished.classifier().vit, kmae.ViT.from_preset(weights, (32, 32, 1)))
     results = evaluation.read_results(finished.path)
     assert recall_score(results.validation.labels, results.validation.decisions) == 0.75
+    assert "ChestX-ray14" in results.info.notes[0]
     assert "chosen sensitivity" in results.info.decision_rule
 
 

@@ -24,6 +24,8 @@ class BlockStyle:
     exact_gelu: bool = False
     norm_epsilon: float = 1e-6
     layer_scale: bool = False
+    mlp_width: int | None = None  # by default four times the block's
+    gated_mlp: bool = False  # SwiGLU
 
 
 def dense(layer: keras.Layer, name: str, inputs: int, units: int, use_bias: bool = True) -> keras.layers.Dense:
@@ -59,6 +61,19 @@ def sine_positions(grid: tuple[int, int], width: int) -> np.ndarray:
     frequencies = 10000.0 ** -(np.arange(width // 4) / (width // 4))
     angles = [np.outer(axis.ravel(), frequencies) for axis in np.indices(grid)[::-1]]
     return np.concatenate([wave(angle) for angle in angles for wave in (np.sin, np.cos)], axis=1).astype("float32")
+
+
+def rotary_angles(grid: tuple[int, int], head_width: int, base: float) -> np.ndarray:
+    """DINOv3's angle for each patch and each feature of a head, from the patch's centre in [-1, 1]."""
+    centres = (2 * np.indices(grid).reshape(2, -1).T + 1) / grid - 1
+    angles = 2 * math.pi * centres[..., None] * base ** -np.arange(0, 1, 4 / head_width)
+    return np.tile(angles.reshape(len(centres), -1), 2).astype("float32")
+
+
+def _rotated(heads: Tensor, angles: Tensor) -> Tensor:
+    first, second = ops.split(heads, 2, axis=-1)
+    cos, sin = (ops.cast(wave(angles[:, : heads.shape[1], None]), heads.dtype) for wave in (ops.cos, ops.sin))
+    return heads * cos + ops.concatenate([-second, first], axis=-1) * sin
 
 
 def rows_of(table: Tensor, indices: Tensor) -> Tensor:
@@ -102,30 +117,39 @@ def _tanh_gelu(x: Tensor) -> Tensor:
     return ops.cast(ops.gelu(ops.cast(x, "float32"), approximate=True), x.dtype)
 
 
+@fused
+def _swiglu(x: Tensor) -> Tensor:
+    gate, value = ops.split(ops.cast(x, "float32"), 2, axis=-1)
+    return ops.cast(ops.silu(gate) * value, x.dtype)
+
+
 class Block(keras.Layer):
-    """Attention, then an MLP four times as wide, each added to its input."""
+    """Attention, then an MLP, each added to its input."""
 
     def __init__(self, width: int, heads: int, style: BlockStyle, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.width, self.heads, self.style = width, heads, style
 
     def build(self, tokens_shape: Any = None) -> None:
-        width, style = self.width, self.style
+        width, style, hidden = self.width, self.style, self.style.mlp_width or 4 * self.width
         self.attention_norm = layer_norm(self, "attention_norm", width, style.norm_epsilon)
         self.qkv = dense(self, "qkv", width, 3 * width, style.qkv_bias)
         self.attention_output = dense(self, "attention_output", width, width)
         self.mlp_norm = layer_norm(self, "mlp_norm", width, style.norm_epsilon)
-        self.mlp_hidden = dense(self, "mlp_hidden", width, 4 * width)
-        self.mlp_output = dense(self, "mlp_output", 4 * width, width)
+        self.mlp_hidden = dense(self, "mlp_hidden", width, hidden * (1 + style.gated_mlp))
+        self.mlp_output = dense(self, "mlp_output", hidden, width)
         if style.layer_scale:
             self.scales = self.add_weight(shape=(2, width), initializer="ones", name="scales")
 
-    def call(self, tokens: Tensor, context: Tensor | None = None, outputs: int | None = None) -> Tensor:
+    def call(
+        self, tokens: Tensor, context: Tensor | None = None, outputs: int | None = None, angles: Tensor | None = None
+    ) -> Tensor:
         """(batch, tokens, width) -> the same.
 
         Args:
             context: What to attend to in place of the tokens themselves.
             outputs: Computes only the first so many tokens. They still attend to all.
+            angles: Rotary positions, (batch or 1, tokens, head width).
         """
         normed = ops.reshape(self.attention_norm(flat(tokens)), (-1, *tokens.shape[1:]))
         if context is None and outputs is None:
@@ -134,10 +158,12 @@ class Block(keras.Layer):
             (query,) = self._project(normed[:, :outputs], 0, 1)
             key, value = self._project(normed if context is None else context, 1, 3)
             tokens = tokens[:, :outputs]
+        if angles is not None:
+            query, key = _rotated(query, angles), _rotated(key, angles)
         attended = ops.reshape(attend(query, key, value), (-1, self.width))
         x = flat(tokens) + self._scaled(self.attention_output(attended), 0)
-        gelu = _exact_gelu if self.style.exact_gelu else _tanh_gelu
-        x = x + self._scaled(self.mlp_output(gelu(self.mlp_hidden(self.mlp_norm(x)))), 1)
+        activation = _swiglu if self.style.gated_mlp else _exact_gelu if self.style.exact_gelu else _tanh_gelu
+        x = x + self._scaled(self.mlp_output(activation(self.mlp_hidden(self.mlp_norm(x)))), 1)
         return ops.reshape(x, (-1, *tokens.shape[1:]))
 
     def _project(self, tokens: Tensor, start: int, stop: int) -> list[Tensor]:

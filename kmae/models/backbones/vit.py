@@ -2,8 +2,8 @@
 
 import dataclasses
 import json
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
 import keras
 import numpy as np
@@ -18,6 +18,7 @@ from kmae.models.backbones.transformer import (
     dense,
     flat,
     layer_norm,
+    rotary_angles,
     rows_of,
     sine_positions,
 )
@@ -40,40 +41,43 @@ def random_order(images: Tensor, patches: int, seed: keras.random.SeedGenerator 
 class PatchEmbedding(keras.Layer):
     """Projects patches to tokens and adds their positions."""
 
-    def __init__(
-        self,
-        grid: tuple[int, int],
-        pixels: int,
-        width: int,
-        norm_epsilon: float | None,
-        class_token: bool,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        self.grid, self.pixels, self.width = grid, pixels, width
-        self.norm_epsilon, self.has_class_token = norm_epsilon, class_token
+    def __init__(self, vit: "ViT") -> None:
+        super().__init__(name="patch_embedding", dtype=vit.dtype_policy)
+        self.grid, self.pixels, self.width = vit.grid, vit.patch_pixels, vit.width
+        self.norm_epsilon = vit.style.norm_epsilon if vit.patch_norm else None
+        self.has_positions, self.has_class_token, self.register_count = (
+            not vit.rotary_base,
+            vit.class_token,
+            vit.registers,
+        )
 
     def build(self, patches_shape: Any = None) -> None:
         self.projection = dense(self, "projection", self.pixels, self.width)
         if self.norm_epsilon is not None:
             self.patch_norm = layer_norm(self, "patch_norm", self.pixels, self.norm_epsilon)
             self.token_norm = layer_norm(self, "token_norm", self.width, self.norm_epsilon)
-        start = sine_positions(self.grid, self.width)
-        self.positions = self.add_weight(shape=start.shape, initializer=lambda shape, dtype: start, name="positions")
+        if self.has_positions:
+            start = sine_positions(self.grid, self.width)
+            self.positions = self.add_weight(start.shape, lambda shape, dtype: start, name="positions")
         if self.has_class_token:
-            self.class_token = self.add_weight(shape=(self.width,), initializer="random_normal", name="class_token")
-            self.class_position = self.add_weight(shape=(self.width,), initializer="zeros", name="class_position")
+            self.class_token = self.add_weight((self.width,), "random_normal", name="class_token")
+            self.class_position = self.add_weight((self.width,), "zeros", name="class_position")
+        if self.register_count:
+            self.registers = self.add_weight((self.register_count, self.width), "random_normal", name="registers")
 
-    def call(self, patches: Tensor, visible: Tensor | None = None, class_token: bool = False) -> Tensor:
+    def call(self, patches: Tensor, visible: Tensor | None = None, prefix: bool = False) -> Tensor:
+        """With `prefix`, the class token and the registers come first."""
         x = flat(patches)
         x = self.projection(x) if self.norm_epsilon is None else self.token_norm(self.projection(self.patch_norm(x)))
-        positions = ops.convert_to_tensor(self.positions)
         tokens = ops.reshape(x, (-1, patches.shape[1], self.width))
-        tokens = tokens + (positions if visible is None else rows_of(positions, visible))
-        if not class_token:
-            return tokens
-        first = ops.zeros_like(tokens[:, :1]) + (self.class_token + self.class_position)
-        return ops.concatenate([first, tokens], axis=1)
+        if self.has_positions:
+            positions = ops.convert_to_tensor(self.positions)
+            tokens = tokens + (positions if visible is None else rows_of(positions, visible))
+        first = [self.class_token + self.class_position] if prefix and self.has_class_token else []
+        first += [self.registers] if prefix and self.register_count else []
+        return (
+            ops.concatenate([*(ops.zeros_like(tokens[:, :1]) + rows for rows in first), tokens], 1) if first else tokens
+        )
 
 
 @keras.saving.register_keras_serializable("kmae")
@@ -81,7 +85,11 @@ class ViT(keras.Model):
     """Pixels from 0 to 255, (batch, height, width, channels) -> float32 features, (batch, width).
 
     Args:
-        class_token: Pools by a class token in place of the mean of the patch tokens.
+        class_token: Puts a class token before the patches.
+        registers: How many further tokens follow it, which are never pooled.
+        pooling: The "class" token, which is the default where there is one, or the "mean" of the patches.
+            "mean_first" takes that mean ahead of the last normalisation.
+        rotary_base: Turns queries and keys by their position, as DINOv3 does, in place of adding positions.
         patch_norm: Normalises each patch before and after its projection, as the thesis does.
         pixel_mean: What is subtracted from pixels scaled to [0, 1]; one value, or one per channel.
         pixel_std: What they are then divided by.
@@ -101,6 +109,9 @@ class ViT(keras.Model):
         pixel_mean: Sequence[float] = (0.5,),
         pixel_std: Sequence[float] = (0.25,),
         precision: hardware.Precision = "auto",
+        registers: int = 0,
+        pooling: Literal["class", "mean", "mean_first"] | None = None,
+        rotary_base: float | None = None,
         **kwargs: Any,
     ) -> None:
         style = {field.name: kwargs.pop(field.name, field.default) for field in dataclasses.fields(BlockStyle)}
@@ -112,6 +123,8 @@ class ViT(keras.Model):
         self.width, self.depth, self.heads = width, depth, heads
         self.class_token, self.patch_norm, self.style = class_token, patch_norm, BlockStyle(**style)
         self.pixel_mean, self.pixel_std, self.precision = tuple(pixel_mean), tuple(pixel_std), precision
+        self.registers, self.prefix_tokens, self.rotary_base = registers, class_token + registers, rotary_base
+        self.pooling = pooling or ("class" if class_token else "mean")
         self.grid = (image_shape[0] // patch_size, image_shape[1] // patch_size)
         self.patch_count = self.grid[0] * self.grid[1]
         self.patch_pixels = patch_size**2 * image_shape[2]
@@ -142,15 +155,7 @@ class ViT(keras.Model):
     def build(self, images_shape: Any = None) -> None:
         if self.built:
             return
-        self.embedding = PatchEmbedding(
-            self.grid,
-            self.patch_pixels,
-            self.width,
-            self.style.norm_epsilon if self.patch_norm else None,
-            self.class_token,
-            name="patch_embedding",
-            dtype=self.dtype_policy,
-        )
+        self.embedding = PatchEmbedding(self)
         self.embedding.build(None)
         self.blocks = blocks(self, "encoder_block", self.depth, self.width, self.heads, self.style)
         self.norm = layer_norm(self, "encoder_norm", self.width, self.style.norm_epsilon)
@@ -159,19 +164,33 @@ class ViT(keras.Model):
         """`visible`, (batch, k), names the only patches to look at."""
         patches = self.to_patches(images)
         patches = self.scale(patches if visible is None else pick(patches, visible))
-        tokens = self.encode(patches, visible, self.class_token, outputs=1 if self.class_token else None)
-        return ops.mean(ops.cast(tokens, "float32"), axis=1)
+        *_, tokens = self.through_blocks(patches, visible, outputs=1 if self.pooling == "class" else None)
+        return self.pool(tokens)
 
     def compute_output_spec(self, images: Any, visible: Any = None) -> keras.KerasTensor:
         return keras.KerasTensor((images.shape[0], self.width), "float32")
 
-    def encode(self, patches: Tensor, visible: Tensor | None, class_token: bool, outputs: int | None = None) -> Tensor:
-        """Scaled patches, at the positions `visible` or else at all -> the first `outputs` tokens, or all."""
-        tokens = self.embedding(patches, visible=visible, class_token=class_token)
-        for block in self.blocks[:-1]:
-            tokens = block(tokens)
-        tokens = self.blocks[-1](tokens, outputs=outputs)
+    def through_blocks(
+        self, patches: Tensor, visible: Tensor | None = None, prefix: bool = True, outputs: int | None = None
+    ) -> Iterator[Tensor]:
+        """Scaled patches, at the positions `visible` -> each block's tokens. The last gives `outputs` of them."""
+        tokens, angles = self.embedding(patches, visible=visible, prefix=prefix), None
+        if self.rotary_base:
+            table = ops.convert_to_tensor(rotary_angles(self.grid, self.width // self.heads, self.rotary_base))
+            angles = table[None] if visible is None else ops.take(table, visible, axis=0)
+            angles = ops.pad(angles, [(0, 0), (prefix * self.prefix_tokens, 0), (0, 0)])
+        for block in self.blocks:
+            yield (tokens := block(tokens, outputs=outputs if block is self.blocks[-1] else None, angles=angles))
+
+    def normalized(self, tokens: Tensor) -> Tensor:
         return ops.reshape(self.norm(flat(tokens)), (-1, *tokens.shape[1:]))
+
+    def pool(self, tokens: Tensor) -> Tensor:
+        if self.prefix_tokens:
+            tokens = tokens[:, :1] if self.pooling == "class" else tokens[:, self.prefix_tokens :]
+        if self.pooling == "mean_first":
+            tokens = ops.mean(tokens, axis=1, keepdims=True)
+        return ops.mean(ops.cast(self.normalized(tokens), "float32"), axis=1)
 
     def check_fits(self, shape: Sequence[int | None]) -> None:
         if any(got not in (None, wanted) for got, wanted in zip(shape[1:], self.image_shape)) or len(shape) != 4:  # noqa: B905
@@ -208,14 +227,15 @@ class ViT(keras.Model):
 
     def multiply_accumulates(self, attention: bool = True, depth: int | None = None) -> int:
         """Of one image through every matrix product, counted as is customary: no token's work is skipped."""
-        tokens = self.patch_count + self.class_token
-        block = tokens * 12 * self.width**2 + attention * 2 * tokens**2 * self.width
+        tokens, hidden = self.patch_count + self.prefix_tokens, self.style.mlp_width or 4 * self.width
+        block = tokens * self.width * (4 * self.width + (2 + self.style.gated_mlp) * hidden)
+        block += attention * 2 * tokens**2 * self.width
         return self.patch_count * self.patch_pixels * self.width + (depth or self.depth) * block
 
     def summary(self, *args: Any, **kwargs: Any) -> None:
         # Keras knows a layer's output shape only once the layer has been called on a symbolic tensor.
         patches = keras.KerasTensor((None, self.patch_count, self.patch_pixels))
-        tokens = self.embedding(patches, class_token=self.class_token)
+        tokens = self.embedding(patches, prefix=True)
         layers: list[keras.Layer] = [*self.blocks, self.norm]
         for layer in layers:
             tokens = layer(tokens)
@@ -240,6 +260,6 @@ class ViT(keras.Model):
         self.seen().update(dict.fromkeys(digests))
 
     def get_config(self) -> dict[str, Any]:
-        shape = ("image_shape", "patch_size", "width", "depth", "heads", "class_token", "patch_norm")
-        names = (*shape, "pixel_mean", "pixel_std", "precision", "name", "trainable")
+        shape = ("image_shape", "patch_size", "width", "depth", "heads", "class_token", "patch_norm", "registers")
+        names = (*shape, "pooling", "rotary_base", "pixel_mean", "pixel_std", "precision", "name", "trainable")
         return {name: getattr(self, name) for name in names} | dataclasses.asdict(self.style)
