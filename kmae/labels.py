@@ -64,6 +64,12 @@ def checked_labels(labels: Any, classes: int | None, multilabel: bool = False) -
     return labels.astype(int)
 
 
+def kappa(observed_cost: np.ndarray, true: np.ndarray, called: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """Cohen's, from the counts of each class in the last axis. NaN where chance makes no mistake."""
+    by_chance = ((true @ costs) * called).sum(axis=-1)
+    return 1 - observed_cost * true.sum(axis=-1) / np.where(by_chance > 0, by_chance, np.nan)
+
+
 def grade_score(probabilities: np.ndarray, prevalence: Any) -> np.ndarray:
     """The mean grade, counted from 0, once each probability is divided by its prevalence."""
     evidence = probabilities / np.asarray(prevalence, float)

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from scipy.stats import rankdata
 
 from kmae.evaluation.results import Predictions
-from kmae.labels import LabelSpace
+from kmae.labels import LabelSpace, kappa
 
 TITLES = {
     "accuracy": "Accuracy",
@@ -131,10 +131,10 @@ def metrics_of(space: LabelSpace, totals: np.ndarray) -> dict[str, np.ndarray]:
         else:
             metrics["accuracy"] = ratio(tp.sum(axis=-1), true.sum(axis=-1))
             metrics["balanced_accuracy"] = np.where((true > 0).sum(axis=-1) > 1, metrics["recall"], np.nan)
-            metrics["kappa"] = _kappa(fn.sum(axis=-1), true, called, 1 - np.eye(len(space.classes)))
+            metrics["kappa"] = kappa(fn.sum(axis=-1), true, called, 1 - np.eye(len(space.classes)))
     if space.kind == "grades":
         grades = np.arange(len(space.classes))
-        metrics["quadratic_kappa"] = _kappa(squared_error.sum(axis=-1), true, called, (grades[:, None] - grades) ** 2)
+        metrics["quadratic_kappa"] = kappa(squared_error.sum(axis=-1), true, called, (grades[:, None] - grades) ** 2)
     return metrics
 
 
@@ -146,8 +146,3 @@ def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
 def _mean_where(values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     wanted = wanted & ~np.isnan(values)
     return ratio(np.where(wanted, values, 0).sum(axis=-1), wanted.sum(axis=-1))
-
-
-def _kappa(observed_cost: np.ndarray, true: np.ndarray, called: np.ndarray, costs: np.ndarray) -> np.ndarray:
-    cost_by_chance = ratio(((true @ costs) * called).sum(axis=-1), true.sum(axis=-1))
-    return 1 - ratio(observed_cost, cost_by_chance)

@@ -8,7 +8,9 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 
-from kmae.labels import DecisionRule, LabelSpace, grade_score
+from kmae.labels import DecisionRule, LabelSpace, grade_score, kappa
+
+_TRIED_CUTS = 2000
 
 
 class Calibrator(NamedTuple):
@@ -42,14 +44,32 @@ def fit_calibration(
 
 
 def cut_points(scores: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Where to cut the scores, of which the first have `labels`, so that they fall into the grades' expected shares.
+    """Where to cut the scores, of which the first have `labels`, into about the grades' expected `shares`.
 
-    So every grade is reached, however unsure the model is. One that orders all labels rightly is cut between them.
+    So every grade is reached, however unsure the model is. The labels may move a share towards better kappas, by up to
+    three times if they are many. Scores that order all labels rightly are cut between them.
     """
-    by_grade = [scores[: len(labels)][labels == grade] for grade in range(len(shares))]
+    labelled = scores[: len(labels)]
+    by_grade = [labelled[labels == grade] for grade in range(len(shares))]
     if all(map(len, by_grade)) and all(low.max() < high.min() for low, high in pairwise(by_grade)):
         return np.array([(low.max() + high.min()) / 2 for low, high in pairwise(by_grade)])
-    return np.quantile(scores, np.cumsum(shares)[:-1].clip(0, 1))
+    freedom = 1 + 2 * len(labels) / (len(labels) + 150)
+    tried = shares * freedom ** np.random.default_rng(0).uniform(-1, 1, (_TRIED_CUTS, len(shares)))
+    levels = (tried.cumsum(axis=1) / tried.sum(axis=1, keepdims=True))[:, :-1].clip(0, 1)
+    # The single best would follow the labels' noise, so all count, by how good they are.
+    weights = softmax(_agreement(np.quantile(scores, levels), by_grade) * 5 * len(labels) ** 0.5)
+    return np.quantile(scores, (weights @ levels).clip(0, 1))
+
+
+def _agreement(cuts: np.ndarray, by_grade: list[np.ndarray]) -> np.ndarray:
+    """Quadratic kappa plus half of plain kappa, for each row of cut points."""
+    edges, grades = np.pad(cuts, [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf)), np.arange(len(by_grade))
+    confusion = np.stack([np.diff(np.searchsorted(np.sort(own), edges, "right")) for own in by_grade], axis=1)
+    quadratic, plain = (
+        kappa((confusion * costs).sum(axis=(1, 2)), confusion.sum(axis=2), confusion.sum(axis=1), costs)
+        for costs in ((grades[:, None] - grades) ** 2, grades[:, None] != grades)
+    )
+    return np.nan_to_num(quadratic + plain / 2)
 
 
 def threshold_for(sensitivity: float, chances: np.ndarray, is_positive: np.ndarray) -> float:

@@ -56,7 +56,7 @@ class Augmentation(keras.Layer):
             name = "xray" if channels == 1 else "fundus"
         return None if name == "none" else cls(**PRESETS[name])
 
-    def call(self, images: Tensor, training: bool = False, tone: bool = True) -> Tensor:
+    def call(self, images: Tensor, training: bool = False) -> Tensor:
         images = ops.cast(images, "float32")
         if not training:
             return images
@@ -77,20 +77,14 @@ class Augmentation(keras.Layer):
         rows = (centre_y + y * ops.cos(angle)) + x * ops.sin(angle)
         columns = (centre_x - y * ops.sin(angle)) + x * ops.cos(angle)
         images = resample(images, rows, columns)
-        return self._toned(images, contrast, brightness) if tone else images
 
-    def change_tone(self, images: Tensor) -> Tensor:
-        """What a call with `tone=False` leaves out."""
-        return self._toned(images, *ops.unstack(2 * replicas.uniform(images, 2, self.seed)[..., None, None] - 1, 2, 1))
+        if self.contrast or self.brightness:
+            gain = ops.exp(contrast * self.contrast)[..., None]
+            shift = 127.5 * (1 - gain) + (255 * self.brightness * brightness)[..., None]
+            images = ops.clip(images * gain + shift, 0, 255)
+        return images
 
-    def _toned(self, images: Tensor, contrast: Tensor, brightness: Tensor) -> Tensor:
-        if not (self.contrast or self.brightness):
-            return images
-        gain = ops.exp(contrast * self.contrast)[..., None]
-        shift = 127.5 * (1 - gain) + (255 * self.brightness * brightness)[..., None]
-        return ops.clip(images * gain + shift, 0, 255)
-
-    def compute_output_spec(self, images: Any, training: bool = False, tone: bool = True) -> keras.KerasTensor:
+    def compute_output_spec(self, images: Any, training: bool = False) -> keras.KerasTensor:
         return keras.KerasTensor(images.shape, "float32")
 
     def get_config(self) -> dict[str, Any]:

@@ -24,8 +24,8 @@ class ContrastivePairs(Task):
     Args:
         autoencoder: By default, one with the full decoder around a copy of the backbone.
         as_printed: Follows the paper to the letter. A pair then shares its augmentation's tone, and the backbone may
-            learn only that. Otherwise each of the two gets a tone of its own, the reconstruction keeps the visible
-            patches and the others' mean and spread, and a projection head takes the loss.
+            learn only that. Otherwise the autoencoder redraws a second augmented view, keeping its visible patches and
+            the others' mean and spread, and a projection head takes the loss.
     """
 
     default_learning_rate = 1e-3
@@ -58,7 +58,8 @@ class ContrastivePairs(Task):
 
     def call(self, images: Tensor, training: bool = False) -> dict[str, Tensor]:
         """Each image's reconstruction `error`, and the features of the `original` and of its `reconstruction`."""
-        images = ops.cast(self.augment(images, training, tone=self.as_printed), "float32")
+        originals = ops.cast(self.augment(images, training), "float32")
+        images = originals if self.as_printed else ops.cast(self.augment(images, training), "float32")
         drawer = self.autoencoder.backbone
         patches, order = drawer.to_patches(images), random_order(images, drawer.patch_count, self.seed)
         drawn = self.autoencoder.redraw(patches, order)
@@ -67,15 +68,11 @@ class ContrastivePairs(Task):
         if not self.as_printed:
             redrawn = ops.where(ops.argsort(order, axis=1)[..., None] < self.autoencoder.masked_count, redrawn, patches)
         # A pair lies side by side, so it stays on one device.
-        pairs = ops.reshape(ops.stack([images, drawer.to_images(redrawn)], axis=1), (-1, *images.shape[1:]))
-        features = self.features(pairs, training) if self.as_printed else self._projected(pairs, training)
+        pairs = ops.reshape(ops.stack([originals, drawer.to_images(redrawn)], axis=1), (-1, *images.shape[1:]))
+        features = self.features(pairs, training)
+        if not self.as_printed:
+            features = replicas.on_whole_batch(lambda batch: self.projection(batch, training=training), features)
         return {"error": error, "original": features[0::2], "reconstruction": features[1::2]}
-
-    def _projected(self, pairs: Tensor, training: bool) -> Tensor:
-        toned = self.augmentation.change_tone(pairs) if training and self.augmentation else pairs
-        return replicas.on_whole_batch(
-            lambda batch: self.projection(batch, training=training), self.features(toned, training)
-        )
 
     def compute_loss(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True

@@ -58,10 +58,10 @@ class Task(keras.Model):
         if self.augmentation is not None and not self.augmentation.built:
             self.augmentation(keras.KerasTensor(self.input_shape))
 
-    def augment(self, images: Tensor, training: bool, tone: bool = True) -> Tensor:
+    def augment(self, images: Tensor, training: bool) -> Tensor:
         if isinstance(self.backbone, ViT):
             self.backbone.check_fits(images.shape)
-        return self.augmentation(images, training=True, tone=tone) if training and self.augmentation else images
+        return self.augmentation(images, training=True) if training and self.augmentation else images
 
     def features(self, images: Tensor, training: bool) -> Tensor:
         if not (training and self.token_drop):
