@@ -2,21 +2,21 @@
 
 from tfrecords_builder.building import build
 from tfrecords_builder.counting import count_labels
-from tfrecords_builder.dataset import Dataset
 from tfrecords_builder.errors import InputError
-from tfrecords_builder.identities import Identities
-from tfrecords_builder.images import UnreadableImage, read_image
-from tfrecords_builder.labels import is_labelled
-from tfrecords_builder.layout import is_dataset
-from tfrecords_builder.manifest import as_text
+from tfrecords_builder.images.decoding import UnreadableImage, read_image
+from tfrecords_builder.images.preprocessing import Preprocessing, resize, with_channels
+from tfrecords_builder.labels.task import is_labelled
 from tfrecords_builder.options import BuildOptions
 from tfrecords_builder.parallel import map_in_batches
-from tfrecords_builder.preprocessing import Preprocessing, resize, with_channels
 from tfrecords_builder.progress import progress_bar
-from tfrecords_builder.records import frame
 from tfrecords_builder.sources.files import find_images, is_image, walk
 from tfrecords_builder.sources.medmnist import read_medmnist
-from tfrecords_builder.verifying import verify
+from tfrecords_builder.splitting.identities import Identities
+from tfrecords_builder.storage.dataset import Dataset
+from tfrecords_builder.storage.layout import is_dataset
+from tfrecords_builder.storage.manifest import as_text
+from tfrecords_builder.storage.records import frame
+from tfrecords_builder.storage.verifying import verify
 
 __all__ = [
     "BuildOptions",

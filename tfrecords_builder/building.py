@@ -9,25 +9,27 @@ from pathlib import Path
 
 import numpy as np
 
-from tfrecords_builder import audit, grouping, layout
+from tfrecords_builder import audit
 from tfrecords_builder.audit.page import write_audit_page
-from tfrecords_builder.contents import Contents
-from tfrecords_builder.dataset import Dataset
 from tfrecords_builder.errors import InputError
-from tfrecords_builder.fingerprints import find_copies
-from tfrecords_builder.labels import Task, check_trainable, is_labelled, settle_task
-from tfrecords_builder.manifest import write_manifest
+from tfrecords_builder.images.fingerprints import find_copies
+from tfrecords_builder.images.preprocessing import Preprocessing
+from tfrecords_builder.images.scanning import Scan, scan_images
+from tfrecords_builder.labels.task import Task, check_trainable, is_labelled, settle_task
 from tfrecords_builder.options import BuildOptions
-from tfrecords_builder.patients import pseudonyms
-from tfrecords_builder.preprocessing import Preprocessing
 from tfrecords_builder.rows import SPLITS, Listing, Row
-from tfrecords_builder.scanning import Scan, scan_images
 from tfrecords_builder.sources import list_images
-from tfrecords_builder.splits import split_rows
-from tfrecords_builder.staging import require_room, staged
-from tfrecords_builder.summary import describe, summarise
-from tfrecords_builder.tfds_metadata import write_tfds_metadata
-from tfrecords_builder.writing import write_records
+from tfrecords_builder.splitting import grouping
+from tfrecords_builder.splitting.patients import pseudonyms
+from tfrecords_builder.splitting.splits import split_rows
+from tfrecords_builder.storage import layout
+from tfrecords_builder.storage.contents import Contents
+from tfrecords_builder.storage.dataset import Dataset
+from tfrecords_builder.storage.manifest import write_manifest
+from tfrecords_builder.storage.staging import require_room, staged
+from tfrecords_builder.storage.summary import describe, summarise
+from tfrecords_builder.storage.tfds_metadata import write_tfds_metadata
+from tfrecords_builder.storage.writing import write_records
 
 _COMPRESS_ABOVE_PIXELS = 4e9  # beyond this a dataset may not stay in the disk cache, and its size costs more time
 _MAX_COLOURED_SHARE = 0.02  # a few tinted or annotated X-rays do not make a colour dataset

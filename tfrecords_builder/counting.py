@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from tfrecords_builder import audit
-from tfrecords_builder.grouping import group_rows
-from tfrecords_builder.labels import raw_marks, settle_task
+from tfrecords_builder.labels.task import raw_marks, settle_task
 from tfrecords_builder.options import BuildOptions
 from tfrecords_builder.rows import ABSENT, BLANK, PRESENT, UNCERTAIN
 from tfrecords_builder.sources import list_images
-from tfrecords_builder.splits import given_splits
-from tfrecords_builder.summary import summarise
+from tfrecords_builder.splitting.grouping import group_rows
+from tfrecords_builder.splitting.splits import given_splits
+from tfrecords_builder.storage.summary import summarise
 
 _MARK_NAMES = {"1": PRESENT, "0": ABSENT, "-1": UNCERTAIN, "blank": BLANK}
 

@@ -7,7 +7,8 @@ from PIL import Image
 from scipy.sparse.csgraph import connected_components
 
 from tests.builder.samples import findings, manifest, picture, write, write_classes
-from tfrecords_builder import BuildOptions, count_labels, find_images, fingerprints
+from tfrecords_builder import BuildOptions, count_labels, find_images
+from tfrecords_builder.images import fingerprints
 
 
 def test_the_search_finds_what_comparing_all_pairs_finds():

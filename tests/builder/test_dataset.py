@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 from tests.builder.samples import findings, labels_by_path, manifest, picture, write, write_classes
-from tfrecords_builder import Dataset, Identities, InputError, Preprocessing, is_dataset, resize, spool, verify, writing
+from tfrecords_builder import Dataset, Identities, InputError, Preprocessing, is_dataset, resize, verify
+from tfrecords_builder.images import spool
+from tfrecords_builder.storage import writing
 
 
 def command(images, output, *flags):

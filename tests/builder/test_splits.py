@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from tests.builder.samples import findings, manifest, picture, write, write_classes, write_dicom
 from tfrecords_builder import BuildOptions, InputError
-from tfrecords_builder.grouping import group_rows, guess_patients
 from tfrecords_builder.rows import SPLITS, Row
-from tfrecords_builder.splits import split_rows
+from tfrecords_builder.splitting.grouping import group_rows, guess_patients
+from tfrecords_builder.splitting.splits import split_rows
 
 
 def one_hot(labels):

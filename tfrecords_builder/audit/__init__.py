@@ -3,8 +3,8 @@
 from tfrecords_builder.audit.confound import source_confound
 from tfrecords_builder.audit.copies import duplicates, split_leaks
 from tfrecords_builder.audit.quality import class_balance, dubious_images, missing_patient_ids
-from tfrecords_builder.contents import Contents
 from tfrecords_builder.rows import Finding, Listing
+from tfrecords_builder.storage.contents import Contents
 
 __all__ = ["examine", "source_confound", "split_leaks"]
 

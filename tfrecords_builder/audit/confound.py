@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from tfrecords_builder.labels import Task, is_labelled
+from tfrecords_builder.images.scanning import Traits
+from tfrecords_builder.labels.task import Task, is_labelled
 from tfrecords_builder.rows import TEST, Finding, Row
-from tfrecords_builder.scanning import Traits
 
 _FOLDS, _BINS = 5, 8
 # Disease shows a little in an image's border, and not at all in the name of its source.

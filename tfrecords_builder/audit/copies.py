@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfrecords_builder.components import members
-from tfrecords_builder.contents import Contents
 from tfrecords_builder.rows import Finding, Row
+from tfrecords_builder.storage.contents import Contents
 
 
 def duplicates(contents: Contents) -> list[Finding]:

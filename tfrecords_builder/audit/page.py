@@ -8,11 +8,11 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from tfrecords_builder import layout
-from tfrecords_builder.contents import Contents
-from tfrecords_builder.preprocessing import resize, with_channels
-from tfrecords_builder.records import decode_png
+from tfrecords_builder.images.png import decode_png
+from tfrecords_builder.images.preprocessing import resize, with_channels
 from tfrecords_builder.rows import Listing, Row
+from tfrecords_builder.storage import layout
+from tfrecords_builder.storage.contents import Contents
 
 _PICTURE_SIDE, _EXAMPLES, _PICTURES_EACH, _CLASSES_SHOWN = 144, 12, 6, 16
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfrecords_builder.labels import Task
+from tfrecords_builder.images.scanning import Traits
+from tfrecords_builder.labels.task import Task
 from tfrecords_builder.rows import SPLITS, Finding, Listing, Row
-from tfrecords_builder.scanning import Traits
 
 _IMBALANCE = 2.5
 

@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-from tfrecords_builder import layout
 from tfrecords_builder.errors import InputError
 from tfrecords_builder.options import BuildOptions
-from tfrecords_builder.patients import apply_pattern
 from tfrecords_builder.rows import Listing, Row
 from tfrecords_builder.sources import folders
 from tfrecords_builder.sources.discovery import evident_tables, named_tables
@@ -13,6 +11,8 @@ from tfrecords_builder.sources.files import is_image, walk
 from tfrecords_builder.sources.medmnist import read_medmnist
 from tfrecords_builder.sources.merging import merge_tables
 from tfrecords_builder.sources.tfds import read_tfds
+from tfrecords_builder.splitting.patients import apply_pattern
+from tfrecords_builder.storage import layout
 
 
 def list_images(options: BuildOptions, scratch: Path | None) -> Listing:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfrecords_builder.errors import InputError
-from tfrecords_builder.images import has_image_content
-from tfrecords_builder.layout import is_dataset
+from tfrecords_builder.images.decoding import has_image_content
+from tfrecords_builder.storage.layout import is_dataset
 
 IMAGE_EXTENSIONS = frozenset(("jpg", "jpeg", "jfif", "png", "tif", "tiff", "bmp", "dcm", "dicom", "jp2", "webp", "gif"))
 _IGNORED = frozenset(("__macosx", "dicomdir", "$recycle.bin", "@eadir"))

@@ -6,7 +6,7 @@ Columns are written in lower case without spaces or punctuation, as `column_key`
 import dataclasses
 
 from tfrecords_builder import names
-from tfrecords_builder.patients import patient_in
+from tfrecords_builder.splitting.patients import patient_in
 
 
 def column_key(name: str) -> str:

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfrecords_builder import layout, records
 from tfrecords_builder.errors import InputError
-from tfrecords_builder.identities import Identities
-from tfrecords_builder.labels import TaskKind
-from tfrecords_builder.preprocessing import Preprocessing, resize
+from tfrecords_builder.images.png import decode_png
+from tfrecords_builder.images.preprocessing import Preprocessing, resize
+from tfrecords_builder.labels.task import TaskKind
+from tfrecords_builder.splitting.identities import Identities
+from tfrecords_builder.storage import layout, records
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -102,7 +103,7 @@ class Dataset:
         locations = self._locations[rows]
         images = np.empty((len(locations), side, side, self.preprocessing.channels), np.uint8)
         for position, png in self._pngs(locations):
-            images[position] = resize(records.decode_png(png), side)
+            images[position] = resize(decode_png(png), side)
         return images
 
     def _pngs(self, locations: np.ndarray) -> Iterator[tuple[int, memoryview]]:

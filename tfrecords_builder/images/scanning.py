@@ -8,16 +8,16 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from tfrecords_builder import fingerprints
 from tfrecords_builder.errors import InputError
-from tfrecords_builder.images import UnreadableImage
+from tfrecords_builder.images import fingerprints
+from tfrecords_builder.images.decoding import UnreadableImage
+from tfrecords_builder.images.png import encode_png
+from tfrecords_builder.images.preprocessing import Preprocessing, with_channels
+from tfrecords_builder.images.spool import Spool
 from tfrecords_builder.options import BuildOptions
 from tfrecords_builder.parallel import map_in_batches
-from tfrecords_builder.preprocessing import Preprocessing, with_channels
 from tfrecords_builder.progress import progress_bar
-from tfrecords_builder.records import encode_png
 from tfrecords_builder.rows import Row
-from tfrecords_builder.spool import Spool
 
 _BLANK_RANGE = 4  # grey levels
 _COLOUR_SPREAD, _COLOURED_SHARE = 6, 0.001

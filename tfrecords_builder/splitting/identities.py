@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from tfrecords_builder.errors import InputError
-from tfrecords_builder.fingerprints import WORDS, find_copies
-from tfrecords_builder.patients import patient_key
+from tfrecords_builder.images.fingerprints import WORDS, find_copies
+from tfrecords_builder.splitting.patients import patient_key
 
 _UNKNOWN = 0
 

@@ -79,7 +79,7 @@ def _decode(path: Path, min_side: int | None) -> Picture:
         head = file.read(_HEAD_BYTES)
         file.seek(0)
         if _is_dicom(head):
-            from tfrecords_builder import dicom
+            from tfrecords_builder.images import dicom
 
             header = dicom.read_header(path)
             _check_size(header.Columns, header.Rows, int(header.get("NumberOfFrames") or 1))

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tfrecords_builder import layout
-from tfrecords_builder.contents import Contents
-from tfrecords_builder.writing import Shard
+from tfrecords_builder.storage import layout
+from tfrecords_builder.storage.contents import Contents
+from tfrecords_builder.storage.writing import Shard
 
 
 def _feature(class_name: str, **fields: Any) -> dict[str, Any]:

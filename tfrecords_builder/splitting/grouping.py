@@ -8,9 +8,9 @@ import numpy as np
 
 from tfrecords_builder import names
 from tfrecords_builder.components import join
-from tfrecords_builder.patients import patient_key
 from tfrecords_builder.rows import Row
 from tfrecords_builder.sources.files import without_extension
+from tfrecords_builder.splitting.patients import patient_key
 
 _MAX_NUMBERED_GROUP = 250  # ChestX-ray14 has a patient with 184 images
 _MAX_OTHER_GROUP = 20

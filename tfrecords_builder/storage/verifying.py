@@ -7,12 +7,12 @@ import os
 
 import numpy as np
 
-from tfrecords_builder import layout
-from tfrecords_builder.dataset import Dataset
 from tfrecords_builder.errors import InputError
-from tfrecords_builder.labels import Task
+from tfrecords_builder.labels.task import Task
 from tfrecords_builder.parallel import map_in_batches
 from tfrecords_builder.progress import progress_bar
+from tfrecords_builder.storage import layout
+from tfrecords_builder.storage.dataset import Dataset
 
 _ROWS_AT_ONCE = 32
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from tfrecords_builder.images import Picture, open_picture
+from tfrecords_builder.images.decoding import Picture, open_picture
 from tfrecords_builder.options import Fit
 
 _MIN_DECODED_SIDE = 256  # keeps fingerprints independent of the stored size

@@ -5,9 +5,9 @@ import functools
 
 import numpy as np
 
-from tfrecords_builder.labels import Task
-from tfrecords_builder.preprocessing import Preprocessing
-from tfrecords_builder.scanning import Scan
+from tfrecords_builder.images.preprocessing import Preprocessing
+from tfrecords_builder.images.scanning import Scan
+from tfrecords_builder.labels.task import Task
 
 
 @dataclasses.dataclass

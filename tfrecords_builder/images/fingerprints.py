@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from tfrecords_builder.components import connect
-from tfrecords_builder.preprocessing import resize, with_channels
+from tfrecords_builder.images.preprocessing import resize, with_channels
 
 THUMBNAIL_SIDE = 64
 BITS = 2048

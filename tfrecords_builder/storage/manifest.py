@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tfrecords_builder import layout
-from tfrecords_builder.contents import Contents
 from tfrecords_builder.rows import Row
+from tfrecords_builder.storage import layout
+from tfrecords_builder.storage.contents import Contents
 
 COLUMNS = ("path", "split", "label", "patient", "source", "left_out", "group", "copy_of")
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tfrecords_builder.labels import Task, is_labelled
-from tfrecords_builder.patients import count_patients
+from tfrecords_builder.labels.task import Task, is_labelled
 from tfrecords_builder.rows import SPLITS, TRAIN, Listing, Row
+from tfrecords_builder.splitting.patients import count_patients
 
 
 def _counts(rows: Sequence[Row], labels: np.ndarray, task: Task) -> dict[str, Any]:

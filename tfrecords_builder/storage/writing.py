@@ -9,13 +9,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tfrecords_builder import layout, records
-from tfrecords_builder.contents import Contents
-from tfrecords_builder.identities import identify
+from tfrecords_builder.images.png import decode_png, encode_png
+from tfrecords_builder.images.preprocessing import with_channels
 from tfrecords_builder.parallel import map_in_batches
-from tfrecords_builder.preprocessing import with_channels
 from tfrecords_builder.progress import progress_bar
 from tfrecords_builder.rows import SPLITS
+from tfrecords_builder.splitting.identities import identify
+from tfrecords_builder.storage import layout, records
+from tfrecords_builder.storage.contents import Contents
 
 _SHARD_PIXEL_BYTES = 128 * 2**20
 
@@ -50,7 +51,7 @@ def write_records(folder: Path, contents: Contents, compress: bool, workers: int
     def in_final_channels(item: tuple[int, bytes]) -> tuple[int, bytes]:
         position, png = item
         if scan.traits[position].channels != channels:
-            png = records.encode_png(with_channels(records.decode_png(png), channels), compress)
+            png = encode_png(with_channels(decode_png(png), channels), compress)
         return position, png
 
     stored = (item for item in enumerate(scan.pngs.drain()) if index_rows[item[0]] >= 0)

@@ -1,0 +1,1 @@
+"""Image files as pixels: decoding, preprocessing, and the descriptions by which copies are recognised."""

@@ -1,0 +1,1 @@
+"""The files of a dataset: writing them, and reading them back."""
