@@ -2,8 +2,9 @@
 
 from tfrecords_builder.building import build
 from tfrecords_builder.counting import count_labels
-from tfrecords_builder.errors import InputError
-from tfrecords_builder.images.decoding import UnreadableImage, read_image
+from tfrecords_builder.errors import InputError, OtherKey
+from tfrecords_builder.images.opening import read_image
+from tfrecords_builder.images.picture import UnreadableImage
 from tfrecords_builder.images.preprocessing import Preprocessing, resize, with_channels
 from tfrecords_builder.labels.task import is_labelled
 from tfrecords_builder.options import BuildOptions
@@ -23,6 +24,7 @@ __all__ = [
     "Dataset",
     "Identities",
     "InputError",
+    "OtherKey",
     "Preprocessing",
     "UnreadableImage",
     "as_text",

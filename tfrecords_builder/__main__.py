@@ -1,6 +1,6 @@
 """python -m tfrecords_builder --input=xrays --output=dataset
 python -m tfrecords_builder --input=images --labels=labels.csv --output=dataset
-python -m tfrecords_builder --labels=labels.csv --dry_run
+python -m tfrecords_builder --input=xrays --dry_run
 python -m tfrecords_builder --output=dataset --verify
 
 Turns a folder of images into an audited TFRecord dataset.
@@ -24,7 +24,9 @@ def main() -> None:
         dataset = verify(path, options.workers)
         print(f"{dataset.path} is intact: {len(dataset):,} images in {len(dataset.summary['shards'])} shards.")
     elif options.dry_run:
-        print(json.dumps(count_labels(options), indent=1))
+        summary = count_labels(options)
+        print(*summary["notes"], sep="\n", file=sys.stderr)  # so that the output stays JSON
+        print(json.dumps(summary, indent=1))
     else:
         build(options)
 

@@ -1,6 +1,6 @@
 """Joins things that are linked, directly or through others."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -13,16 +13,18 @@ def connect(count: int, first: Sequence[int] | np.ndarray, second: Sequence[int]
     return connected_components(coo_array((np.ones(len(first), bool), ends), (count, count)), directed=False)[1]
 
 
-def join(count: int, *keyings: Iterable[Hashable | None]) -> np.ndarray:
-    """Like `connect`, for things that have the same key in any of the keyings. None is no key."""
-    first, second = [], []
-    for keys in keyings:
-        seen: dict[Hashable, int] = {}
-        for index, key in enumerate(keys):
-            if key is not None and seen.setdefault(key, index) != index:
-                first.append(seen[key])
-                second.append(index)
-    return connect(count, first, second)
+def codes_of(keys: Sequence[str], spelling: Callable[[str], str] = str) -> np.ndarray:
+    """A number for each key, the same for those of one `spelling`; -1 for an empty one."""
+    seen: dict[str, int] = {}
+    numbers = {key: seen.setdefault(spelling(key), len(seen)) if key else -1 for key in dict.fromkeys(keys)}
+    return np.fromiter(map(numbers.__getitem__, keys), np.int32, len(keys))
+
+
+def join(groups: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The groups, numbered anew after merging those that share a code. A negative code is none."""
+    known, count = codes >= 0, int(groups.max()) + 1
+    merged = connect(count + int(codes.max()) + 1, groups[known], count + codes[known])[groups]
+    return np.unique(merged, return_inverse=True)[1]
 
 
 def members(numbers: np.ndarray) -> list[np.ndarray]:

@@ -1,4 +1,4 @@
-"""A dry run: the counts of the labels as they are given, with no image opened."""
+"""A dry run: the counts of the labels as they are given, without reading the images."""
 
 from typing import Any
 
@@ -25,7 +25,10 @@ def count_labels(options: BuildOptions) -> dict[str, Any]:
     for row in rows if options.only_split or options.resplit else ():
         row.split = options.only_split or ""
     no_copies = np.arange(len(rows))
-    groups = group_rows(rows, no_copies, [])
+    grouping = group_rows(rows, no_copies, [()] * len(rows), options)
+    groups = grouping.groups
+    listing.notes += grouping.notes
+    listing.findings += grouping.findings
     *_, leaks = given_splits([row.split for row in rows], groups)
     listing.findings += audit.split_leaks(rows, leaks, groups, no_copies, left_out=False)
     listing.findings += audit.source_confound(rows, None, labels, groups, task)

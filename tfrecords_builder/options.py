@@ -35,31 +35,37 @@ class BuildOptions:
     output: str = option("", "The dataset folder to create.")
     image_size: int = option(320, "The side of the stored square images, in pixels.")
     seed: int = option(0, "Seeds the splits and the order of the records.")
-    dry_run: bool = option(False, "Print the counts of the labels as JSON; open no image and write nothing.")
+    dry_run: bool = option(False, "Say how the input would be read, print its counts as JSON, and write nothing.")
     verify: bool = option(False, "Check every record of the dataset at --output instead of building it.")
 
     labels: tuple[str, ...] = option((), "Label files, comma-separated. train=FILE or test=FILE names a file's split.")
     format: Format | None = option(None, "The label format, where it is not recognised.")
-    file_column: str | None = option(None, "The table's column of file names.")
+    sheets: tuple[str, ...] = option((), "The workbook's sheets to read. Default: all visible ones.")
+    file_column: str | None = option(None, "The table's column of file names, or of studies or patients.")
     label_column: tuple[str, ...] = option((), "The table's label column, or several 0/1 columns for multi-label.")
     patient_column: str | None = option(None, "The table's column of patient ids.")
     source_column: str | None = option(None, "The table's column of hospitals or collections.")
     split_column: str | None = option(None, "The table's column of train / validation / test.")
+    subgroups: tuple[str, ...] = option((), "Further columns whose values a report may show, beside sex, age and view.")
+    classes: tuple[str, ...] = option((), "The classes, where they are in doubt. Numbers named here are no grades.")
+    missing: tuple[str, ...] = option((), "Labels that stand for no label, such as 99.")
     positive_class: str | None = option(None, "The class that recall and precision refer to.")
     grades: tuple[str, ...] = option((), "The classes in order, mildest first, if they are grades.")
     finding: tuple[str, ...] = option((), "Make a binary task: this finding or class (or any of these) or not.")
     uncertain: Literal["mask", "positive", "negative"] = option("mask", "What an uncertain (-1) finding counts as.")
-    blank: Literal["negative", "mask"] = option("negative", "What a finding left blank counts as.")
+    blank: Literal["negative", "mask"] | None = option(
+        None, "What a blank finding counts as. Default: negative, but a wholly blank row has no label."
+    )
     views: Literal["frontal", "all"] = option("frontal", "Which of CheXpert's views to keep.")
+    keep_masks: bool = option(False, "Take segmentation masks for images.")
 
     patient_pattern: str | None = option(None, "A regular expression that finds the patient id in a file's name.")
-    group_by_name: bool = option(True, "Without patient ids, keep files such as 10_left and 10_right in one split.")
-    near_copies: bool = option(
-        True, "Count resized and re-encoded copies as the same picture, not only identical ones."
-    )
+    group_by_name: bool = option(True, "Keep images in one split whose names, folders or further columns suggest it.")
+    near_copies: bool = option(True, "Count resized, mirrored, turned and cropped pictures as copies, too.")
     key_file: str | None = option(None, "The key for DICOM pseudonyms. Default: ~/.config/tfrecords_builder/key.")
-    validation_fraction: float | None = option(None, "The share for a validation split. Default: 10% to 20%, by size.")
-    test_fraction: float | None = option(None, "The share for a test split. Default: 10% to 20%, by size.")
+    validation_fraction: float | None = option(None, "The share for a validation split. Default: 0.15.")
+    test_fraction: float | None = option(None, "The share for a test split. Default: 0.15.")
+    keep_splits: str | None = option(None, "An earlier dataset, whose patients and pictures stay in their splits.")
     resplit: bool = option(False, "Ignore the given splits and make new ones.")
     only_split: Literal["train", "validation", "test"] | None = option(None, "Put every image in this split.")
     keep_leaks: bool = option(False, "Keep patients and copies that lie on both sides of the given splits.")
@@ -71,8 +77,14 @@ class BuildOptions:
     skip_bad: bool = option(False, "Leave out missing and unreadable images instead of stopping.")
     workers: int | None = option(None, "Threads that read images. Default: one per core.")
 
+    def named_columns(self) -> dict[str, str]:
+        """The columns that flags name, each with its flag."""
+        single = {getattr(self, f"{role}_column"): f"{role}_column" for role in ("file", "patient", "source", "split")}
+        named = single | dict.fromkeys(self.subgroups, "subgroups") | dict.fromkeys(self.label_column, "label_column")
+        return {column: flag for column, flag in named.items() if column}
+
     def __post_init__(self) -> None:
-        for name in ("labels", "label_column", "grades", "finding"):
+        for name in ("labels", "sheets", "label_column", "subgroups", "classes", "missing", "grades", "finding"):
             value = getattr(self, name)
             values = value if isinstance(value, tuple | list) else [value] if value else []
             object.__setattr__(self, name, tuple(map(str, values)))

@@ -6,6 +6,7 @@ import numpy as np
 
 TRAIN, VALIDATION, TEST = SPLITS = ("train", "validation", "test")
 PRESENT, ABSENT, UNCERTAIN, BLANK = 1, 0, -1, -2
+FOLDERS = "the folders"  # as the origin of labels
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -21,6 +22,7 @@ class Row:
     split: str = ""
     extras: dict[str, str] = dataclasses.field(default_factory=dict)
     folders: tuple[str, ...] = ()  # those that name neither a class nor a split, and so may name a patient
+    ties: tuple[str, ...] = ()  # shared with rows that a table puts together, such as one patient's eyes
     left_out: str = ""  # why
 
 
@@ -39,7 +41,8 @@ class Listing:
 
     rows: list[Row]
     mark_names: list[str] = dataclasses.field(default_factory=list)  # the findings of a multi-label source, in order
-    numbers_are_grades: bool = True
+    numbers_are_grades: bool | None = None  # None leaves it to the numbers
+    label_origin: str = ""  # for messages
     positive_class: str | None = None
     notes: list[str] = dataclasses.field(default_factory=list)  # what was decided on the user's behalf
     findings: list[Finding] = dataclasses.field(default_factory=list)

@@ -14,12 +14,13 @@ def duplicates(contents: Contents) -> list[Finding]:
     sets = members(contents.copies)
     if not sets:
         return []
-    altered = [bool((scan.fingerprints[copies] != scan.fingerprints[copies[0]]).any()) for copies in sets]
+    fingerprints = scan.descriptions.fingerprints
+    altered = [bool((fingerprints[copies] != fingerprints[copies[0]]).any()) for copies in sets]
     # Altered copies come first on the page, as they are the ones worth a look.
     sets = [sets[at] for at in np.argsort(np.logical_not(altered), kind="stable")]
     message = (
-        f"{sum(map(len, sets)):,} images are copies. Identical sets: {altered.count(False):,}; resized or "
-        f"re-encoded sets: {sum(altered):,}. Each set stays in one split."
+        f"{sum(map(len, sets)):,} images are copies. Identical sets: {altered.count(False):,}; resized, "
+        f"mirrored, turned or cropped sets: {sum(altered):,}. Each set stays in one split."
     )
     findings = [Finding("duplicate", message, [[scan.rows[at] for at in copies] for copies in sets])]
     if conflicts := [copies for copies in sets if _disagree(contents.labels[copies])]:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tfrecords_builder import names
 from tfrecords_builder.images.scanning import Traits
 from tfrecords_builder.labels.task import Task
 from tfrecords_builder.rows import SPLITS, Finding, Listing, Row
 
-_IMBALANCE = 2.5
+_IMBALANCE, _ENOUGH_IDS = 2.5, 10
 
 
 def class_balance(rows: Sequence[Row], labels: np.ndarray, task: Task) -> list[Finding]:
@@ -51,10 +52,16 @@ def dubious_images(listing: Listing, rows: Sequence[Row], traits: Sequence[Trait
 
 
 def missing_patient_ids(rows: Sequence[Row]) -> list[Finding]:
-    if not (count := sum(not row.patient for row in rows)):
-        return []
-    message = (
-        f"{count:,} of {len(rows):,} images have no patient id. Unless names or copies tie them together, one "
-        "patient's images may lie in different splits. Give ids in a patient column or with --patient_pattern."
+    ids = [row.patient for row in rows if row.patient]
+    sentences = []
+    if len(ids) < len(rows):
+        sentences.append(f"{len(rows) - len(ids):,} of {len(rows):,} images have no patient id of their own.")
+    if len(ids) >= _ENOUGH_IDS and len(set(map(names.id_key, ids))) == len(ids):
+        sentences.append(
+            f"No two of {len(ids):,} images share an id, so it may name the image and be no patient id, as in RSNA's set."
+        )
+    advice = (
+        "Unless names or copies tie them together, one patient's images may lie in different splits. Give ids in a "
+        "patient column or with --patient_pattern."
     )
-    return [Finding("missing_patient_ids", message)]
+    return [Finding("missing_patient_ids", " ".join([*sentences, advice]))] if sentences else []

@@ -1,108 +1,120 @@
 """Image files, recognised by content, as the 8-bit pictures that a viewer would show."""
 
-import dataclasses
-import os
+import io
+import struct
+import zlib
 from pathlib import Path
+from typing import BinaryIO
 
 import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from tfrecords_builder.errors import InputError
+from tfrecords_builder.images import format_1, levels, signatures
+from tfrecords_builder.images.picture import MAX_PIXELS, Picture, check_size
 
-MAX_PIXELS = 80_000_000  # a large mammogram has 27 million
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "JPEG2000", "WEBP", "GIF")
-_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"II+\0", b"GIF87a", b"GIF89a", b"\0\0\0\x0cjP")
-_HEAD_BYTES = 132
+_SHOWN_CHUNKS = (b"tRNS", b"eXIf")  # of PNG's optional ones
 
 
-class UnreadableImage(InputError):
-    """`reason` is the message without the file's name."""
-
-    def __init__(self, path: object, reason: str) -> None:
-        super().__init__(f"Cannot read {path}: {reason}.")
-        self.reason = reason
-
-
-@dataclasses.dataclass(frozen=True)
-class Picture:
-    pixels: np.ndarray  # uint8 (height, width, 1 or 3)
-    original_size: tuple[int, int]  # (width, height) in the file
-    encoding: str
-    patient_id: str = ""  # from a DICOM header
+def reason_for(error: Exception) -> str:
+    """What to tell the user of a decoder's error."""
+    if isinstance(error, UnidentifiedImageError):
+        return "it is no JPEG, PNG, TIFF, BMP or DICOM image"
+    if isinstance(error, Image.DecompressionBombError):
+        return f"it is over the limit of {MAX_PIXELS:,} pixels; scale it down"
+    return (getattr(error, "strerror", None) or " ".join(str(error).split()) or type(error).__name__).rstrip(".")
 
 
-def read_image(path: str | os.PathLike[str]) -> np.ndarray:
-    """The uint8 array (height, width, channels) that a person would expect to see. Grey content has one channel."""
-    return np.require(open_picture(path).pixels, requirements="W")
-
-
-def open_picture(image: str | os.PathLike[str] | np.ndarray, min_side: int | None = None) -> Picture:
-    """With `min_side`, a JPEG is decoded at the smallest scale that leaves both sides at least that long."""
-    if isinstance(image, np.ndarray):
-        return Picture(_for_display(image), (image.shape[1], image.shape[0]), "array")
+def decode(path: Path, head: bytes, min_side: int | None, rules: int) -> Picture:
+    if signatures.is_dicom(head):
+        return _decode_dicom(path, rules)
     try:
-        return _decode(Path(image), min_side)
-    except UnidentifiedImageError:
-        reason = "it is empty" if not Path(image).stat().st_size else "it is no JPEG, PNG, TIFF, BMP or DICOM image"
-    except Image.DecompressionBombError:
-        reason = f"it is over the limit of {MAX_PIXELS:,} pixels; scale it down"
-    except Exception as error:  # decoders raise nearly every type on a damaged file
-        reason = getattr(error, "strerror", None) or " ".join(str(error).split()) or type(error).__name__
-    raise UnreadableImage(image, reason.rstrip("."))
+        with path.open("rb") as file:
+            return _decode_with_pillow(file, head, min_side, rules)
+    except (OSError, SyntaxError, ValueError) as error:
+        if head.startswith(signatures.PNG):
+            return _decode_with_pillow(_without_optional_chunks(path.read_bytes()), head, min_side, rules)
+        if not (isinstance(error, UnidentifiedImageError) and head.startswith((signatures.JPEG, *signatures.TIFF))):
+            raise
+    is_jpeg = head.startswith(signatures.JPEG)
+    pixels = _deep_jpeg(path.read_bytes()) if is_jpeg else _unusual_tiff(path)
+    encoding = f"{'JPEG' if is_jpeg else 'TIFF'} {pixels.dtype}"
+    return Picture(for_display(pixels, rules), (pixels.shape[1], pixels.shape[0]), encoding)
 
 
-def has_image_content(path: str) -> bool:
-    try:
-        with Path(path).open("rb") as file:
-            head = file.read(_HEAD_BYTES)
-    except OSError:
-        return False
-    is_bmp = head[:2] == b"BM" and head[6:10] == bytes(4)
-    return head.startswith(_SIGNATURES) or is_bmp or head[8:12] == b"WEBP" or _is_dicom(head)
+def _decode_dicom(path: Path, rules: int) -> Picture:
+    from tfrecords_builder.images import dicom, dicom_display  # pydicom is slow to import
+
+    header = dicom.read_header(path)
+    check_size(header.Columns, header.Rows, int(header.get("NumberOfFrames") or 1))
+    pixels = dicom.stored_pixels(header)
+    if pixels.ndim == 2:
+        pixels = (format_1 if rules == 1 else dicom_display).grey_levels(pixels, header)
+    size = (header.Columns, header.Rows)
+    return Picture(for_display(pixels, rules), size, "DICOM", dicom.patient_id(header), dicom.other_ids(header))
 
 
-def _is_dicom(head: bytes) -> bool:
-    # Without the preamble, a file opens with the first element of group 0002 or 0008.
-    return head[128:] == b"DICM" or (head[:2] in (b"\x02\0", b"\x08\0") and head[2:4] < b"\x19" and head[3:4] == b"\0")
-
-
-def _check_size(width: int, height: int, frames: int = 1) -> None:
-    if width * height > MAX_PIXELS:
-        raise ValueError(f"its {width} x {height} pixels are over the limit of {MAX_PIXELS:,} pixels; scale it down")
-    if frames > 1:
-        raise ValueError(f"it holds {frames} frames; save the ones you want as single images")
-
-
-def _decode(path: Path, min_side: int | None) -> Picture:
-    with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
+def _decode_with_pillow(file: BinaryIO, head: bytes, min_side: int | None, rules: int) -> Picture:
+    image = Image.open(file, formats=_FORMATS)
+    size, encoding = image.size, f"{image.format} {image.mode}"
+    check_size(*size, _tiff_frames(image))
+    tags = getattr(image, "tag_v2", {})
+    bits = head[24] if image.format == "PNG" else np.max(tags.get(ExifTags.Base.BitsPerSample, 8))
+    if bits > 8 and len(image.getbands()) > 1:
+        image.load()  # reports damage, which OpenCV does not
+        # Pillow keeps only the high byte of 16-bit colour, which blackens 12-bit content.
         file.seek(0)
-        if _is_dicom(head):
-            from tfrecords_builder.images import dicom
+        deep = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+        return Picture(for_display(np.asarray(deep)[..., ::-1], rules), size, encoding)
+    if min_side:
+        image.draft(None, (min_side, min_side))
+    ImageOps.exif_transpose(image, in_place=True)
+    pixels = for_display(np.asarray(_plain(image)), rules)
+    if bits > 8 and tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
+        pixels = 255 - pixels  # white is zero, which Pillow undoes only up to 8 bits
+    return Picture(pixels, size, encoding)
 
-            header = dicom.read_header(path)
-            _check_size(header.Columns, header.Rows, int(header.get("NumberOfFrames") or 1))
-            pixels = _for_display(dicom.displayed_pixels(header))
-            return Picture(pixels, (header.Columns, header.Rows), "DICOM", dicom.patient_id(header))
 
-        image = Image.open(file, formats=_FORMATS)
-        size, encoding = image.size, f"{image.format} {image.mode}"
-        _check_size(*size, _tiff_frames(image))
-        tags = getattr(image, "tag_v2", {})
-        bits = head[24] if image.format == "PNG" else np.max(tags.get(ExifTags.Base.BitsPerSample, 8))
-        if bits > 8 and len(image.getbands()) > 1:
-            image.load()  # reports damage, which OpenCV does not
-            # Pillow keeps only the high byte of 16-bit colour, which blackens 12-bit content.
-            deep = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-            return Picture(_for_display(np.asarray(deep)[..., ::-1]), size, encoding)
-        if min_side:
-            image.draft(None, (min_side, min_side))
-        ImageOps.exif_transpose(image, in_place=True)
-        pixels = _for_display(np.asarray(_plain(image)))
-        if bits > 8 and tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
-            pixels = 255 - pixels  # white is zero, which Pillow undoes only up to 8 bits
-        return Picture(pixels, size, encoding)
+def _without_optional_chunks(png: bytes) -> BinaryIO:
+    """Viewers pass over a damaged profile or comment, at which Pillow stops."""
+    kept, at = [png[:8]], 8
+    while at + 8 <= len(png):
+        size, name = struct.unpack_from(">I4s", png, at)
+        chunk, at = png[at : at + size + 12], at + size + 12
+        if name[:1].isupper() or (name in _SHOWN_CHUNKS and zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:])):
+            kept.append(chunk)
+    return io.BytesIO(b"".join(kept))
+
+
+def _deep_jpeg(content: bytes) -> np.ndarray:
+    """A JPEG of over 8 bits, which Pillow does not know."""
+    import imagecodecs
+
+    at = 2
+    while at + 9 < len(content) and content[at + 1] not in (0xC0, 0xC1, 0xC2, 0xC3):  # to the frame's header
+        at += 2 + int.from_bytes(content[at + 2 : at + 4])
+    if b"\xff\xd9" not in content[at:]:
+        raise ValueError("it is a JPEG file that is damaged or cut short")
+    height, width = struct.unpack_from(">HH", content, at + 5)
+    check_size(width, height)
+    return imagecodecs.jpeg8_decode(content)
+
+
+def _unusual_tiff(path: Path) -> np.ndarray:
+    """Such as one of 64-bit or coloured floats."""
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        page = file.pages.first
+        frames = page.imagedepth * (len(file.pages) if file.pages[-1].shape == page.shape else 1)
+        check_size(page.imagewidth, page.imagelength, frames)
+        if page.samplesperpixel > 4:
+            raise ValueError(f"it has {page.samplesperpixel} channels; save it as grey or RGB")
+        pixels = np.moveaxis(page.asarray(), 0, -1) if page.axes.startswith("S") else np.atleast_3d(page.asarray())
+        if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
+            pixels = np.nanmax(pixels) - pixels
+    return pixels[..., : 3 if pixels.shape[2] >= 3 else 1]
 
 
 def _tiff_frames(image: Image.Image) -> int:
@@ -125,11 +137,11 @@ def _plain(image: Image.Image) -> Image.Image:
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 
-def _for_display(pixels: np.ndarray) -> np.ndarray:
+def for_display(pixels: np.ndarray, rules: int) -> np.ndarray:
     if pixels.ndim == 2:
         pixels = pixels[..., None]
     if pixels.dtype != np.uint8:
-        pixels = _to_8_bits(pixels)
+        pixels = (format_1 if rules == 1 else levels).to_8_bits(pixels)
     # The middle row settles most colour images without a look at the rest.
     if pixels.shape[2] > 1 and _channels_equal(pixels[len(pixels) // 2]) and _channels_equal(pixels):
         pixels = pixels[..., :1]
@@ -138,16 +150,3 @@ def _for_display(pixels: np.ndarray) -> np.ndarray:
 
 def _channels_equal(pixels: np.ndarray) -> bool:
     return np.array_equal(pixels[..., 0], pixels[..., 1]) and np.array_equal(pixels[..., 0], pixels[..., 2])
-
-
-def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
-    """Files do not say how many of their 16 bits are used: take the usual depth that the values fill by half or
-    more, and otherwise their own range."""
-    values = np.nan_to_num(pixels.astype(np.float32), copy=False, posinf=0, neginf=0)
-    low, high = float(values.min()), float(values.max())
-    white = next((2**bits - 1 for bits in (1, 8, 10, 12, 14, 16) if high < 2**bits), None)
-    if white and low >= 0 and high <= white and (high - low >= white / 2 or high == low):
-        low, high = 0, white
-    values -= low
-    values *= 255 / ((high - low) or 1)
-    return np.rint(values, out=values).astype(np.uint8)

@@ -1,75 +1,77 @@
-"""DICOM's display pipeline: modality LUT, then VOI LUT or window, then inversion for MONOCHROME1."""
+"""A DICOM file's header and stored values."""
 
 from pathlib import Path
 
 import numpy as np
 import pydicom
-from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, apply_windowing, get_decoder, pixel_array
+from pydicom import uid
+from pydicom.pixels import apply_color_lut, get_decoder, pixel_array
 
-# pydicom would try GDCM first, which aborts the whole process on some damaged files and holds the GIL.
+# pydicom would try GDCM first, which is slower, and less forgiving of a damaged stream.
 _PLUGINS = {
-    **dict.fromkeys([pydicom.uid.JPEG2000, pydicom.uid.JPEG2000Lossless, pydicom.uid.JPEGBaseline8Bit], "pillow"),
-    pydicom.uid.RLELossless: "pydicom",
+    **dict.fromkeys([uid.JPEG2000, uid.JPEG2000Lossless, uid.JPEGBaseline8Bit], "pillow"),
+    uid.RLELossless: "pydicom",
 }
+# pydicom's own decoders for 12-bit JPEG are under the GPL.
+_OWN_CODECS = {
+    uid.JPEGExtended12Bit: "jpeg8_decode",
+    **dict.fromkeys([uid.HTJ2K, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL], "jpeg2k_decode"),
+}
+_TABLES = ("ModalityLUTSequence", "VOILUTSequence")
+_DISPLAY_TAGS = (
+    *("RescaleSlope", "RescaleIntercept", "WindowCenter", "WindowWidth", "VOILUTFunction", "NumberOfFrames"),
+    *("PixelPaddingValue", "PixelPaddingRangeLimit", *_TABLES),
+)
 
 
 def read_header(path: Path) -> pydicom.Dataset:
-    """The pixel data stays on disk until it is asked for."""
+    """The pixel data stays on disk until it is asked for. A tag that is present but empty counts as absent."""
     header = pydicom.dcmread(path, defer_size="64 KB", force=True)
     if "Rows" not in header or not any(key in header for key in ("PixelData", "FloatPixelData")):
         raise ValueError("it is a DICOM file without an image, or one cut short")
-    if "TransferSyntaxUID" not in header.file_meta:
+    if not header.file_meta.get("TransferSyntaxUID"):
         implicit, _ = header.original_encoding
-        syntax = pydicom.uid.ImplicitVRLittleEndian if implicit else pydicom.uid.ExplicitVRLittleEndian
-        header.file_meta.TransferSyntaxUID = syntax
+        header.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+    syntax = header.file_meta.TransferSyntaxUID
+    if syntax not in _OWN_CODECS and not get_decoder(syntax).is_available:
+        raise ValueError(f"no decoder for {syntax.name} is installed; run `pip install python-gdcm`")
+    for name in _DISPLAY_TAGS:
+        if name in header and (header[name].is_empty or (name in _TABLES and not _is_table(header[name][0]))):
+            del header[name]
     return header
+
+
+def _is_table(item: pydicom.Dataset) -> bool:
+    return bool(item.get("LUTDescriptor") and item.get("LUTData"))
 
 
 def patient_id(header: pydicom.Dataset) -> str:
     return str(header.get("PatientID") or "").strip()
 
 
-def displayed_pixels(header: pydicom.Dataset) -> np.ndarray:
-    """Grey images come as uint8; colour comes as RGB at the file's depth."""
+def other_ids(header: pydicom.Dataset) -> tuple[str, ...]:
+    """What else ties one person's files together, should an anonymiser have spoilt the id."""
+    return str(header.get("PatientName") or "").strip("^ "), str(header.get("StudyInstanceUID") or "")
+
+
+def stored_pixels(header: pydicom.Dataset) -> np.ndarray:
+    """Grey values (height, width) as they are stored, or RGB at the file's depth."""
     syntax = header.file_meta.TransferSyntaxUID
-    if not get_decoder(syntax).is_available:
-        raise ValueError(f"no decoder for {syntax.name} is installed; run `pip install python-gdcm`")
-    is_deep_colour = header.SamplesPerPixel > 1 and header.BitsAllocated > 8  # which Pillow cannot decode
-    stored = pixel_array(header, decoding_plugin="" if is_deep_colour else _PLUGINS.get(syntax, ""))
-    if header.PhotometricInterpretation == "PALETTE COLOR":
-        return apply_color_lut(stored, header)[..., :3]
-    if stored.ndim == 3:
-        return stored
-    if stored.dtype.itemsize > 2:
-        return _grey_levels(stored, header)
-    # Working on each possible value once is much faster than on each pixel.
-    low, high = int(stored.min()), int(stored.max())
-    if low == header.get("PixelPaddingValue") and low < high:
-        low = int(stored[stored > low].min())
-        stored = np.maximum(stored, low)
-    table = np.zeros(2**16, np.uint8)
-    values = np.arange(low, high + 1)
-    table[values] = _grey_levels(values, header)
-    return table[stored]
-
-
-def _grey_levels(stored: np.ndarray, header: pydicom.Dataset) -> np.ndarray:
-    values = apply_modality_lut(stored, header)
-    if tables := header.get("VOILUTSequence"):
-        entries, first, bits = tables[0].LUTDescriptor
-        # pydicom wraps values beyond the table around.
-        values = apply_voi(np.clip(np.rint(values), first, first + (entries or 2**16) - 1).astype(np.int64), header)
-        black, white = 0, 2**bits - 1
-    elif header.get("WindowCenter") is not None and np.ravel(header.get("WindowWidth") or 0)[0] >= 1:
-        with np.errstate(over="ignore"):
-            # pydicom's output range depends on the header; the extremes reveal it.
-            black, white = apply_windowing(np.array([-1e30, 1e30]), header)
-            values = apply_windowing(values, header)
-    elif header.get("BitsStored") == 8 and values.min() >= 0 and values.max() <= 255:
-        black, white = 0, 255
+    if syntax in _OWN_CODECS:
+        stored = _decode_frame(header, _OWN_CODECS[syntax])
     else:
-        black, white = values.min(), values.max()
-    levels = (values.astype(float) - black) / (float(white) - float(black) or 1)
-    if header.PhotometricInterpretation == "MONOCHROME1":
-        levels = 1 - levels
-    return np.rint(np.clip(levels, 0, 1) * 255).astype(np.uint8)
+        is_deep_colour = header.SamplesPerPixel > 1 and header.BitsAllocated > 8  # which Pillow cannot decode
+        stored = pixel_array(header, decoding_plugin="" if is_deep_colour else _PLUGINS.get(syntax, ""))
+    return apply_color_lut(stored, header)[..., :3] if header.PhotometricInterpretation == "PALETTE COLOR" else stored
+
+
+def _decode_frame(header: pydicom.Dataset, codec: str) -> np.ndarray:
+    import imagecodecs
+
+    stored = getattr(imagecodecs, codec)(pydicom.encaps.get_frame(header.PixelData, 0, number_of_frames=1))
+    if stored.shape[:2] != (header.Rows, header.Columns):
+        raise ValueError("its compressed image is not of the size that its header gives")
+    if header.PixelRepresentation and stored.dtype.kind == "u":
+        unused = 8 * stored.dtype.itemsize - header.BitsStored
+        return (stored << unused).view(f"i{stored.dtype.itemsize}") >> unused
+    return stored

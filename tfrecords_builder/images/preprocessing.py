@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from tfrecords_builder.images.decoding import Picture, open_picture
+from tfrecords_builder.images.opening import open_picture
+from tfrecords_builder.images.picture import Picture
 from tfrecords_builder.options import Fit
 
 _MIN_DECODED_SIDE = 256  # keeps fingerprints independent of the stored size
@@ -15,10 +16,10 @@ _MIN_DECODED_SIDE = 256  # keeps fingerprints independent of the stored size
 
 def resize(image: np.ndarray, size: int) -> np.ndarray:
     """The antialiased square resize of a uint8 (height, width, channels) array."""
-    return _resize(image, size, size)
+    return resize_to(image, size, size)
 
 
-def _resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
+def resize_to(image: np.ndarray, height: int, width: int) -> np.ndarray:
     if image.shape[:2] == (height, width):
         return image
     picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
@@ -50,13 +51,15 @@ class Preprocessing:
     channels: int = 1
     fit: Fit = "stretch"
     trim_border: bool = False
+    # How deep pixels become 8 bits. Records of format 1 lack the field, and their digests must not change.
+    pixel_rules: int = dataclasses.field(default=1, repr=False)
 
     def load(self, path: str | os.PathLike[str]) -> np.ndarray:
         """The uint8 (size, size, channels) array that a build stores for this file."""
         return with_channels(self.square(self.open(path).pixels), self.channels).copy()
 
     def open(self, image: str | os.PathLike[str] | np.ndarray) -> Picture:
-        return open_picture(image, min_side=max(self.size * 3 // 2, _MIN_DECODED_SIDE))
+        return open_picture(image, min_side=max(self.size * 3 // 2, _MIN_DECODED_SIDE), rules=self.pixel_rules)
 
     def square(self, image: np.ndarray) -> np.ndarray:
         """Trims, fits and resizes; the channels stay as they are."""
@@ -70,5 +73,5 @@ class Preprocessing:
         if self.fit == "pad":
             inner = [max(1, round(side * self.size / max(height, width))) for side in (height, width)]
             margins = [((self.size - side) // 2, (self.size - side + 1) // 2) for side in inner]
-            return np.pad(_resize(image, *inner), [*margins, (0, 0)])
+            return np.pad(resize_to(image, *inner), [*margins, (0, 0)])
         return resize(image, self.size)

@@ -10,10 +10,13 @@ import numpy as np
 
 from tfrecords_builder.errors import InputError
 from tfrecords_builder.images import fingerprints
-from tfrecords_builder.images.decoding import UnreadableImage
+from tfrecords_builder.images.descriptions import Descriptions
+from tfrecords_builder.images.landmarks import find_landmarks
+from tfrecords_builder.images.picture import UnreadableImage
 from tfrecords_builder.images.png import encode_png
 from tfrecords_builder.images.preprocessing import Preprocessing, with_channels
 from tfrecords_builder.images.spool import Spool
+from tfrecords_builder.images.thumbnails import Thumbnails, encode_thumbnail, make_thumbnail
 from tfrecords_builder.options import BuildOptions
 from tfrecords_builder.parallel import map_in_batches
 from tfrecords_builder.progress import progress_bar
@@ -29,7 +32,7 @@ class Traits:
 
     original_size: tuple[int, int]
     encoding: str
-    patient_id: str
+    header_ids: tuple[str, ...]  # DICOM's patient id, name and study
     channels: int  # as spooled
     coloured: bool
     blank: bool
@@ -42,8 +45,17 @@ class Scan:
 
     rows: list[Row]
     traits: list[Traits]
-    fingerprints: np.ndarray
+    descriptions: Descriptions
+    thumbnails: Thumbnails
     pngs: Spool
+
+
+@dataclasses.dataclass
+class _Scanned:
+    png: bytes
+    thumbnail: bytes
+    description: tuple[np.ndarray, ...]
+    traits: Traits
 
 
 def _is_coloured(image: np.ndarray) -> bool:
@@ -60,7 +72,7 @@ def _borders(small: np.ndarray) -> bytes:
     return cv2.resize(edges, (4, 4), interpolation=cv2.INTER_AREA).tobytes()
 
 
-def _scan_image(row: Row, preprocessing: Preprocessing, compress: bool) -> tuple[bytes, np.ndarray, Traits] | str:
+def _scan_image(row: Row, preprocessing: Preprocessing, compress: bool) -> _Scanned | str:
     if row.image is None:
         return "missing: no such image in the input"
     try:
@@ -68,26 +80,29 @@ def _scan_image(row: Row, preprocessing: Preprocessing, compress: bool) -> tuple
     except UnreadableImage as error:
         return f"unreadable: {error.reason}"
     square = preprocessing.square(picture.pixels)
-    small = fingerprints.thumbnail(picture.pixels)
+    grey = with_channels(picture.pixels, 1)
+    small, thumbnail = fingerprints.thumbnail(grey), make_thumbnail(grey)
     traits = Traits(
         original_size=picture.original_size,
         encoding=sys.intern(picture.encoding),
-        patient_id=picture.patient_id,
+        header_ids=(picture.patient_id, *picture.other_ids) if picture.other_ids else (),
         channels=square.shape[2],
         coloured=_is_coloured(square),
         blank=bool(np.ptp(small) <= _BLANK_RANGE and np.ptp(with_channels(square, 1)) <= 4 * _BLANK_RANGE),
         borders=_borders(small),
     )
-    return encode_png(square, compress), fingerprints.fingerprint(small), traits
+    description = (fingerprints.fingerprint(small), *find_landmarks(thumbnail))
+    return _Scanned(encode_png(square, compress), encode_thumbnail(thumbnail), description, traits)
 
 
 def scan_images(
     rows: list[Row], preprocessing: Preprocessing, compress: bool, options: BuildOptions, scratch: Path
 ) -> Scan:
     """Reads the rows' images in order. Those that cannot be read are left out, if the user allows it."""
-    scan = Scan([], [], np.empty((len(rows), fingerprints.WORDS), "<u8"), Spool(scratch))
+    thumbnails = Thumbnails(scratch / "thumbnails", np.zeros((len(rows), 2), np.int64))
+    scan = Scan([], [], Descriptions.blank(len(rows)), thumbnails, Spool(scratch))
     batches = map_in_batches(lambda row: (row, _scan_image(row, preprocessing, compress)), rows, options.workers)
-    with warnings.catch_warnings(), progress_bar("Reading", len(rows)) as progress:
+    with warnings.catch_warnings(), progress_bar("Reading", len(rows)) as progress, thumbnails.path.open("wb") as file:
         warnings.simplefilter("ignore")  # decoders warn of harmless flaws, and pydicom quotes header values
         for batch in batches:
             pngs = []
@@ -95,13 +110,14 @@ def scan_images(
                 if isinstance(result, str):
                     row.left_out = result
                     continue
-                png, scan.fingerprints[len(scan.rows)], traits = result
-                pngs.append(png)
+                scan.descriptions.set(len(scan.rows), *result.description)
+                thumbnails.places[len(scan.rows)] = file.tell(), file.write(result.thumbnail)
+                pngs.append(result.png)
                 scan.rows.append(row)
-                scan.traits.append(traits)
+                scan.traits.append(result.traits)
             scan.pngs.extend(pngs)
             progress.update(len(batch))
-    scan.fingerprints = scan.fingerprints[: len(scan.rows)]
+    scan.descriptions = scan.descriptions[: len(scan.rows)]
 
     faults = sorted(f"  {row.path}: {row.left_out}" for row in rows if row.left_out)
     if faults and not (options.skip_bad and scan.rows):

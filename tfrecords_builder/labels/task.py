@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Literal
@@ -11,6 +10,7 @@ import numpy as np
 
 from tfrecords_builder import names
 from tfrecords_builder.errors import InputError
+from tfrecords_builder.labels.checks import check_classes, is_scale
 from tfrecords_builder.options import BuildOptions
 from tfrecords_builder.rows import ABSENT, BLANK, PRESENT, UNCERTAIN, Listing, Row
 
@@ -58,39 +58,35 @@ def _apply_policy(marks: np.ndarray, rows: Sequence[Row], options: BuildOptions)
     meaning = {"mask": UNLABELLED, "positive": PRESENT, "negative": ABSENT}
     labels = marks.copy()
     labels[marks == UNCERTAIN] = meaning[options.uncertain]
-    labels[marks == BLANK] = meaning[options.blank]
+    labels[marks == BLANK] = meaning[options.blank or "negative"]
     labels[np.array([row.marks is None for row in rows], bool)] = UNLABELLED
     return labels
 
 
-def _spelling_key(name: str) -> str:
-    plain = unicodedata.normalize("NFKC", names.plain_number(name.strip()))
-    return " ".join(plain.replace("_", " ").casefold().rstrip(".").split())
-
-
 def _find(name: str, classes: Sequence[str], flag: str) -> str:
     for candidate in classes:
-        if _spelling_key(candidate) == _spelling_key(name):
+        if names.spelling_key(candidate) == names.spelling_key(name):
             return candidate
     raise InputError(
         f"--{flag} names {name!r}, which is not among the labels: {', '.join(classes) or 'there are none'}."
     )
 
 
-def _unify_spellings(listing: Listing, grades: Sequence[str]) -> None:
+def _unify_spellings(listing: Listing, options: BuildOptions) -> None:
     """`Normal`, `normal ` and `NORMAL` are one class, spelt as most rows spell it."""
     counts = collections.Counter(row.label for row in listing.rows)
-    usual: dict[str, str] = {}
+    given = set(map(names.spelling_key, (*options.classes, *options.grades)))
+    usual = dict.fromkeys(map(names.spelling_key, options.missing), "")
     for name in sorted(counts, key=lambda name: (-counts[name], name)):
         # A dash is no label, unless it stands opposite a plus.
         is_sign = "+" in counts and name[:1] in ("+", "-")
-        is_label = is_sign or not (names.is_missing(name) or names.is_unlabelled(name))
+        is_label = is_sign or names.spelling_key(name) in given or not names.is_no_label(name)
         plain = unicodedata.normalize("NFC", names.plain_number(name.strip()))
-        usual.setdefault(_spelling_key(name), plain if is_label else "")
-    if "-1" in usual and len(set(usual.values()) - {"", "-1"}) > 1 and "-2" not in usual and "-1" not in grades:
+        usual.setdefault(names.spelling_key(name), plain if is_label else "")
+    if "-1" in usual and len(set(usual.values()) - {"", "-1"}) > 1 and "-2" not in usual and "-1" not in given:
         usual["-1"] = ""
         listing.notes.append("The label -1 was read as no label. If it is a grade, list it in --grades.")
-    spelling = {name: usual[_spelling_key(name)] for name in counts}
+    spelling = {name: usual[names.spelling_key(name)] for name in counts}
     for row in listing.rows:
         row.label = spelling[row.label]
 
@@ -114,18 +110,33 @@ def _pick_finding(listing: Listing, options: BuildOptions) -> Task:
 
 
 def _ordered_by_user(classes: list[str], grades: Sequence[str]) -> list[str]:
-    found = {_spelling_key(name): name for name in classes}
-    ordered = [found.get(_spelling_key(name), name) for name in grades]
+    found = {names.spelling_key(name): name for name in classes}
+    ordered = [found.get(names.spelling_key(name), name) for name in grades]
     if set(classes) - set(ordered) or len(set(ordered)) < len(ordered):
         raise InputError(f"--grades={','.join(grades)} must name each of these once: {', '.join(classes)}.")
     return ordered
 
 
+def _are_grades(listing: Listing, numbers: list[str], options: BuildOptions) -> bool:
+    are_grades = listing.numbers_are_grades
+    if are_grades is None:
+        are_grades = is_scale(list(map(float, numbers)))
+    are_grades &= not options.classes
+    listed = ",".join(numbers)
+    listing.notes.append(
+        f"The labels look like a scale, and are read as grades. If they have no order, pass --classes={listed}."
+        if are_grades
+        else f"The labels are read as classes without an order. If they are grades, pass --grades={listed}."
+    )
+    return are_grades
+
+
 def settle_task(listing: Listing, options: BuildOptions) -> Task:
     """Also rewrites the rows' labels to the names of the task's classes."""
-    _unify_spellings(listing, options.grades)
+    _unify_spellings(listing, options)
+    check_classes(listing, options)
     if any(min(row.marks.values()) < 0 for row in listing.rows if row.marks):
-        listing.notes.append(f"Uncertain findings: {options.uncertain}. Blank findings: {options.blank}.")
+        listing.notes.append(f"Uncertain findings: {options.uncertain}. Blank findings: {options.blank or 'negative'}.")
     if options.finding:
         return _pick_finding(listing, options)
     if listing.mark_names:
@@ -139,9 +150,9 @@ def settle_task(listing: Listing, options: BuildOptions) -> Task:
     kind: TaskKind = "classes"
     if options.grades:
         kind, classes = "grades", _ordered_by_user(classes, options.grades)
-    elif all(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in classes):
+    elif all(map(names.is_number, classes)):
         classes.sort(key=float)
-        kind = "grades" if listing.numbers_are_grades and len(classes) > 2 else "classes"
+        kind = "grades" if len(classes) > 2 and _are_grades(listing, classes, options) else "classes"
 
     positive = listing.positive_class
     others = [name for name in classes if not names.is_negative(name)]
@@ -163,11 +174,6 @@ def check_trainable(task: Task, rows: Sequence[Row], options: BuildOptions) -> N
         raise InputError(
             f"{options.input} has only one class ({', '.join(counts) or 'without images'}), and a classifier needs "
             "two. Add the other class, or pass --format=unlabelled to use the images for pretraining."
-        )
-    if len(counts) > 20 and len(counts) > counts.total() / 2:
-        raise InputError(
-            f"{counts.total():,} images have {len(counts):,} different labels, such as {next(iter(counts))!r}; these "
-            "are no classes. Name the right column with --label_column, or pass --format=unlabelled."
         )
     if len(task.classes) == 2 and task.positive_class is None:
         raise InputError(

@@ -1,8 +1,8 @@
 """COVIDx's lists: `patient file label [source]`, without a header. A patient id may hold a space."""
 
 from tfrecords_builder.errors import InputError
+from tfrecords_builder.images.signatures import has_image_extension
 from tfrecords_builder.sources.cells import Cells
-from tfrecords_builder.sources.files import has_image_extension
 
 _LABELS = ("positive", "negative", "normal", "pneumonia", "covid-19")
 _HEADER = ["patient", "file", "label", "source"]

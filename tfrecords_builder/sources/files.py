@@ -5,20 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfrecords_builder.errors import InputError
-from tfrecords_builder.images.decoding import has_image_content
+from tfrecords_builder.images.signatures import has_image_content, has_image_extension
 from tfrecords_builder.storage.layout import is_dataset
 
-IMAGE_EXTENSIONS = frozenset(("jpg", "jpeg", "jfif", "png", "tif", "tiff", "bmp", "dcm", "dicom", "jp2", "webp", "gif"))
 _IGNORED = frozenset(("__macosx", "dicomdir", "$recycle.bin", "@eadir"))
-
-
-def has_image_extension(name: str) -> bool:
-    return "." in name and name.rpartition(".")[2].lower() in IMAGE_EXTENSIONS
-
-
-def without_extension(name: str) -> str:
-    """Only an image's extension goes: the dots of `1.2.840.113` stay."""
-    return name.rpartition(".")[0] if has_image_extension(name) else name
 
 
 def walk(folder: str, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:

@@ -1,165 +1,173 @@
-"""The one reader of label tables."""
+"""A label file's sheets as named columns. What the columns mean is settled later."""
 
 import collections
 import dataclasses
 import re
-import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from tfrecords_builder import names
 from tfrecords_builder.errors import InputError
+from tfrecords_builder.images.signatures import has_image_extension
 from tfrecords_builder.options import BuildOptions
-from tfrecords_builder.rows import ABSENT, BLANK, PRESENT, UNCERTAIN, Row
 from tfrecords_builder.sources import covidx
-from tfrecords_builder.sources.cells import HEADER_ROWS, Cells, read_cells
-from tfrecords_builder.sources.columns import Columns, NoFileColumn, find_columns, find_header
-from tfrecords_builder.sources.files import has_image_extension
-from tfrecords_builder.sources.table_formats import GENERIC, TableFormat
+from tfrecords_builder.sources.cells import HEADER_ROWS, JSON, Cells, Sheet, extension, read_sheets
+from tfrecords_builder.sources.table_formats import FORMATS, GENERIC, TableFormat, column_key
 
-_MARKS = {
-    **dict.fromkeys(["1", "true", "yes", "y", "x"], PRESENT),
-    **dict.fromkeys(["0", "false", "no", "n"], ABSENT),
-    "-1": UNCERTAIN,
-}
-_RESERVED = ("path", "split", "label", "patient", "source", "group", "left_out", "copy_of")
+_KNOWN = {key for form in (GENERIC, *FORMATS) for key in (*form.file, *form.label, *form.patient, *form.required)}
+IsFile = Callable[[str], bool]
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Table:
     path: Path
-    format: TableFormat
-    rows: list[Row]
-    label_name: str  # empty if it has no label column
-    mark_names: list[str]
-    split: str  # that of the whole file
-    notes: list[str]
+    name: str  # as shown: the file, and the sheet if it has several
+    title: str  # the sheet's name, or else the file's
+    header: list[str]
+    columns: list[list[str]]
+    lines: list[int]  # each row's number in the file
+    split: str  # that of the whole table
+    format: TableFormat = GENERIC
+    encoding: str = ""
 
     @property
-    def has_labels(self) -> bool:
-        return bool(self.label_name or self.mark_names)
+    def keys(self) -> list[str]:
+        return list(map(column_key, self.header))
+
+    def first(self, *keys: str) -> int | None:
+        own = self.keys
+        return next((own.index(key) for key in keys if key in own), None)
+
+    def named(self, column: str) -> int | None:
+        """The column that a flag names."""
+        if column in self.header:
+            return self.header.index(column)
+        return self.first(column_key(column)) if column_key(column) else None
+
+    def list_columns(self) -> str:
+        return f"Its columns are: {', '.join(filter(None, self.header))[:500]}."
 
 
-def read_table(path: Path, options: BuildOptions, need_labels: bool, split: str = "") -> Table:
-    """Rows as they are listed: their files are not looked for, and an image may come more than once."""
-    cells = read_cells(path, lambda head: _plausibility(head, options))
-    start, known = find_header(cells, options)
-    header, first_line, is_covidx = cells[start] if cells else [], start + 2, False
-    if options.format == "covidx" or (not known and covidx.looks_like_covidx(cells[:HEADER_ROWS])):
-        (header, *body), first_line, is_covidx = covidx.as_table(cells, str(path)), 1, True
-    elif known or not any(map(has_image_extension, header)):
-        body = cells[start + 1 :]
+def read_tables(path: Path, shown: str, options: BuildOptions, is_file: IsFile) -> tuple[list[Table], list[str]]:
+    """The file's tables, and notes on the sheets that are passed over."""
+
+    def names_image(cell: str) -> bool:
+        return not re.search(r"[,;\t|]", cell) and (has_image_extension(cell) or is_file(cell))
+
+    wanted = _KNOWN | {column_key(name) for name in options.named_columns()}
+    sheets = read_sheets(path, lambda head: _plausibility(head, wanted, names_image))
+    tables, notes = [], []
+    for sheet in sheets:
+        name = f"{shown}, sheet {sheet.name!r}" if sheet.name and len(sheets) > 1 else shown
+        if sheet.hidden:
+            notes.append(f"Not used: {name}, which is hidden. Unhide it to use it.")
+        elif options.sheets and len(sheets) > 1 and sheet.name.casefold() not in map(str.casefold, options.sheets):
+            notes.append(f"Not used: {name}, which --sheets does not name.")
+        elif table := _table(sheet, path, name, options, wanted, names_image):
+            tables.append(table)
+    return tables, notes
+
+
+def _known_header(cells: Cells, wanted: set[str]) -> tuple[int, int]:
+    """The row with the most column names that are known or that the user gave, and how many it has."""
+    best = (0, 0)
+    for number, line in enumerate(cells[:HEADER_ROWS]):
+        if any(map(has_image_extension, line)):
+            break
+        # A line that the separator does not divide is one cell, however many names it holds.
+        count = len({column_key(cell) for cell in line if not re.search(r"[,;\t|]", cell)} & wanted)
+        if count > best[1]:
+            best = (number, count)
+    return best
+
+
+def _usual_width(head: Cells) -> tuple[int, int]:
+    """The most frequent number of cells in a line, and how many lines have it."""
+    return next(iter(collections.Counter(len(line) for line in head if any(line)).most_common(1)), (0, 0))
+
+
+def _plausibility(head: Cells, wanted: set[str], names_image: IsFile) -> float:
+    """Whether cells come out as known column names or as images, and in rows of one width."""
+    start, known = _known_header(head, wanted)
+    width, regular = _usual_width(head[start:])
+    known *= bool(head) and len(head[start]) >= width  # as a title's words may be known, too
+    named = sum(any(map(names_image, line)) for line in head)
+    return known + (named + regular * (width > 1) / 10) / (2 * HEADER_ROWS)
+
+
+def _header_row(cells: Cells, wanted: set[str], names_image: IsFile) -> int | None:
+    """Where the column names are. A list without them starts with a row that looks like the rest."""
+    start, known = _known_header(cells, wanted)
+    head = cells[:HEADER_ROWS]
+    filled = [sum(map(bool, line)) for line in head]
+    if known > 1 or (known and filled[start] >= max(filled[start:]) - 1 and not _is_data(head, start, names_image)):
+        return start
+    usual = collections.Counter(filter(None, filled)).most_common(1)[0][0]
+    start = next(at for at, count in enumerate(filled) if count >= usual - (count > 1 and not head[at][0]))
+    return None if _is_data(head, start, names_image) else start
+
+
+def _is_data(head: Cells, at: int, names_image: IsFile) -> bool:
+    line, below = head[at], [other for other in head[at + 1 :] if any(other)]
+    if any(has_image_extension(cell) or (not cell.isdigit() and names_image(cell)) for cell in line):
+        return True
+    shapes = {(place, names.shape(cell)) for other in below for place, cell in enumerate(other)}
+    alike = [(place, names.shape(cell)) in shapes for place, cell in enumerate(line) if cell]
+    return (
+        bool(below) and (alike[0] or sum(alike) > len(alike) / 2) and any(re.search(r"\d", cell) for cell in line[:1])
+    )
+
+
+def _table(
+    sheet: Sheet, path: Path, name: str, options: BuildOptions, wanted: set[str], names_image: IsFile
+) -> Table | None:
+    cells, form = sheet.cells, None
+    if not any(map(any, cells[:HEADER_ROWS])):
+        return None
+    start = 0 if extension(path.name) in JSON else _header_row(cells, wanted, names_image)
+    is_covidx = not _known_header(cells, wanted)[1] and covidx.looks_like_covidx(cells[:HEADER_ROWS])
+    if options.format == "covidx" or is_covidx:
+        (header, *cells), first_line = covidx.as_table(cells, str(path)), 1
+        form = dataclasses.replace(GENERIC, name="covidx")
+    elif start is None:
+        width = max(len(line) - next((n for n, cell in enumerate(line[::-1]) if cell), len(line)) for line in cells)
+        header, first_line = [f"column {number}" for number in range(1, width + 1)], 1
     else:
-        header, body, first_line = _implied_header(header, path), cells, 1
-    if not any(map(any, body)):
-        raise NoFileColumn(f"{path} lists no images. Check that it is the label file, and that it was saved whole.")
+        header, cells, first_line = cells[start], cells[start + 1 :], start + 2
 
-    columns = find_columns(header, body, options, need_labels, str(path))
-    form = dataclasses.replace(GENERIC, name="covidx") if is_covidx else columns.format
-    extras = {f"table_{name}" if name in _RESERVED else name: at for name, at in columns.extras.items()}
-    columns = dataclasses.replace(columns, format=form, extras=extras)
-    rows, nameless = {}, 0
-    for number, line in enumerate(body, first_line):
+    body, lines = [], []
+    for number, line in enumerate(cells, first_line):
         if not any(line) or line == header or line[0].startswith("```") or re.fullmatch(r"(?i)totals?:?", line[0]):
             continue
         if any(line[len(header) :]):
             raise InputError(f"{path}, row {number} has more cells than the header. Quote any value with a separator.")
-        line += [""] * (len(header) - len(line))
-        if not line[columns.file]:
-            nameless += 1
-            continue
-        try:
-            rows[number] = _row(line, columns, options)
-        except InputError as error:
-            raise InputError(f"{path}, row {number}: {error}") from None
-    if not rows:
-        raise InputError(f"{path} lists no images in its column {header[columns.file]!r}. Check --file_column.")
-    _check_labels(rows, form, path)
-
-    label_name = " or ".join(header[at] for at in columns.labels)
-    read = {"labels": label_name or ", ".join(columns.marks)[:80]}
-    read |= {role: header[at] for role in ("patient", "source", "split") if (at := getattr(columns, role)) is not None}
-    details = "; ".join(f"{role}: {name}" for role, name in read.items() if name) if form.name == GENERIC.name else ""
-    notes = [f"Read {path.name} ({details or form.name})."]
-    notes += [f"{nameless:,} rows of {path.name} name no file and were passed over."] if nameless else []
-    split = split or names.split_named(path.stem)
-    table = Table(path, form, list(rows.values()), label_name, list(columns.marks), split, notes)
-    if form.several_labels or any("|" in row.label for row in table.rows):
-        _split_joined_labels(table)
+        body.append(line + [""] * (len(header) - len(line)))
+        lines.append(number)
+    if not body:
+        return None
+    stem = Path(path.name.removesuffix(".gz")).stem
+    split = names.split_named(sheet.name) or names.split_named(stem)
+    columns = [[line[at] for line in body] for at in range(len(header))]
+    table = Table(path, name, sheet.name or stem, list(header), columns, lines, split, encoding=sheet.encoding)
+    table.format = form or _recognise(table, options)
     return table
 
 
-def _plausibility(head: Cells, options: BuildOptions) -> float:
-    """Known column names count most; then whether cells come out as image names, beside other cells."""
-    named = [
-        line for line in head if any(has_image_extension(cell) and not re.search(r"[,;\t|]", cell) for cell in line)
-    ]
-    start, known = find_header(head, options)
-    width = len(head[start]) if head else 0
-    regular = sum(len(line) == width > 1 for line in head[start:])
-    return known + (len(named) + regular / 10) / (2 * HEADER_ROWS)
+def _fits(form: TableFormat, table: Table) -> bool:
+    file, label = table.first(*form.file), table.first(*form.label)
+    if file is None or not set(form.required) <= set(table.keys) or (form.label and label is None):
+        return False
+    files = list(filter(None, table.columns[file][:HEADER_ROWS]))
+    if form.file_pattern and sum(bool(re.fullmatch(form.file_pattern, name)) for name in files) <= len(files) / 2:
+        return False
+    # A user's own table may borrow a known one's column names.
+    labels = list(filter(None, table.columns[label or 0][:HEADER_ROWS])) if form.values else []
+    return sum(names.plain_number(label) in form.values for label in labels) >= len(labels) / 2
 
 
-def _implied_header(first_line: list[str], path: Path) -> list[str]:
-    """A list of files, or of files and labels, needs no header."""
-    header = ["file" if has_image_extension(cell) else "label" for cell in first_line if cell]
-    if sorted(header) not in (["file"], ["file", "label"]):
-        raise InputError(f"{path} has no header. Add a first row that names the columns, such as file,label,patient.")
-    return header
-
-
-def _row(line: list[str], columns: Columns, options: BuildOptions) -> Row:
-    form = columns.format
-    row = Row(re.sub(r"^(\.?/)+", "", line[columns.file].replace("\\", "/")))
-    row.label = sys.intern(next(filter(None, (line[at] for at in columns.labels)), ""))
-    row.extras = {name: sys.intern(line[at]) for name, at in columns.extras.items()}
-    if columns.marks:
-        row.marks = {name: mark for name, at in columns.marks.items() if (mark := _mark(name, line[at])) != ABSENT}
-        if not form.marks and not any(line[at] for at in columns.marks.values()):
-            row.marks = None
-    if columns.patient is not None and not names.is_no_patient(patient := line[columns.patient]):
-        row.patient = re.sub(r"^(\d+)\.0$", r"\1", patient)  # as pandas writes ids beside empty cells
-    else:
-        row.patient = form.patient_of(row.path)
-    has_source = columns.source is not None and not names.is_missing(line[columns.source])
-    row.source = sys.intern(line[columns.source or 0] if has_source else form.origin)
-    if columns.split is not None and not options.resplit and not names.is_missing(split := line[columns.split]):
-        row.split = names.split_named(split)
-        if not row.split and not names.is_unlabelled(split):
-            raise InputError(f"the split {split!r} is not train, validation or test. Mend it, or pass --resplit.")
-    return row
-
-
-def _mark(finding: str, cell: str) -> int:
-    mark = _MARKS.get(names.plain_number(cell).lower())
-    if mark is None and not names.is_missing(cell):
-        raise InputError(f"{finding} is {cell!r}, but must be 1, 0, -1 (uncertain) or empty. Mend it.")
-    return BLANK if mark is None else mark
-
-
-def _check_labels(rows: dict[int, Row], form: TableFormat, path: Path) -> None:
-    """A slip in one cell must not become a class of its own."""
-    counts = collections.Counter(row.label for row in rows.values())
-    labels = {text: names.plain_number(text) for text in counts if not names.is_missing(text)}
-    labels = {text: label for text, label in labels.items() if not names.is_unlabelled(text)}
-    words = {text for text, label in labels.items() if not re.fullmatch(r"-?\d+(\.\d+)?", label)}
-    if form.values:
-        wrong = {text for text, label in labels.items() if label not in (*form.values, "-1")}
-        expected = f"one of {form.name}'s ({', '.join(form.values)}; --format=table allows any)"
-    elif sum(counts[text] for text in words) <= 0.1 * sum(counts[text] for text in labels):
-        wrong, expected = {text for text in words if counts[text] <= 2 and "|" not in text}, "a number like the rest"
-    else:
-        wrong, expected = {text for text in words if re.fullmatch(r"#[A-Z/0]+[!?]", text)}, "a class"
-    for number, row in rows.items() if wrong else ():
-        if row.label in wrong:
-            raise InputError(f"{path}, row {number}: the label {row.label!r} is not {expected}. Mend it or empty it.")
-
-
-def _split_joined_labels(table: Table) -> None:
-    spellings: dict[str, str] = {}
-    marks: dict[str, dict[str, int] | None] = {}  # shared by the rows with the same text
-    for text, _ in collections.Counter(row.label for row in table.rows).most_common():
-        parts = [part.strip() for part in text.split("|") if not (names.is_missing(part) or names.is_unlabelled(part))]
-        marks[text] = {spellings.setdefault(names.simplified(part), part): PRESENT for part in parts} or None
-    for row in table.rows:
-        row.label, row.marks = "", marks[row.label]
-    table.mark_names = sorted(spellings.values())
+def _recognise(table: Table, options: BuildOptions) -> TableFormat:
+    if options.format == "table":
+        return GENERIC
+    if named := [form for form in FORMATS if form.name == options.format and table.first(*form.file) is not None]:
+        return next((form for form in named if table.first(*form.label) is not None), named[0])
+    return next((form for form in FORMATS if _fits(form, table)), GENERIC)

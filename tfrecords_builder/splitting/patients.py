@@ -1,9 +1,11 @@
 """Who is who: patient ids from file names and from DICOM headers."""
 
+import collections
 import hmac
 import os
 import re
 import secrets
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,17 +14,31 @@ from tfrecords_builder.errors import InputError
 from tfrecords_builder.options import BuildOptions
 from tfrecords_builder.rows import Row
 
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+PSEUDONYM_PREFIX = "dicom-"
+_PLACEHOLDER = re.compile(r"-\d+|\D*(0+|9{3,}|1{4,}|1234\d*)|.*(anon|unknown|default|dummy|test).*|\D+", re.IGNORECASE)
+_OUTLIER = 10
 
 
 def patient_key(patient: str, source: str) -> tuple[str, str]:
-    """Equal ids from different sources are different patients. A UUID is one patient anywhere."""
-    patient = patient.casefold()
-    return patient, "" if _UUID.fullmatch(patient) else source.casefold()
+    """Two collections may each have a patient 13. A long id is one patient anywhere."""
+    return patient.casefold(), "" if sum(map(str.isdigit, patient.lstrip("0"))) >= 5 else source.casefold()
 
 
 def count_patients(rows: Sequence[Row]) -> int | None:
-    return len({patient_key(row.patient, row.source) for row in rows if row.patient}) or None
+    pairs = {(row.patient, row.source) for row in rows if row.patient}
+    return len({patient_key(names.id_key(patient), source) for patient, source in pairs}) or None
+
+
+def without_placeholders(ids: Sequence[str], may_be_one_patient: bool) -> list[str]:
+    """Empties the id that all images share, or one such as 000000 that far more share than any other."""
+    sizes = collections.Counter(text for text in ids if not names.is_no_patient(text))
+    for text, size in sizes.most_common(1):
+        others = [other for name, other in sizes.items() if name != text]
+        is_outlier = size > max(len(ids) / 10, _OUTLIER * statistics.median(others or [0]), 1)
+        is_universal = not others and size > max(1, len(ids) / 2) and not may_be_one_patient
+        if is_universal or (is_outlier and _PLACEHOLDER.fullmatch(text)):
+            del sizes[text]
+    return [text if text in sizes else "" for text in ids]
 
 
 def patient_in(path: str, pattern: str) -> str:
@@ -39,12 +55,13 @@ def apply_pattern(rows: Sequence[Row], pattern: str) -> None:
         row.patient = patient or row.patient
 
 
-def pseudonyms(header_ids: Sequence[str], options: BuildOptions) -> list[str]:
-    """Keyed hashes of DICOM patient ids; empty where a file has none, or an anonymiser's placeholder."""
-    ids = {text for text in set(header_ids) if not names.is_no_patient(text)}
-    key = _key(options) if ids else b""
-    hashed = {text: "dicom-" + hmac.digest(key, text.encode(), "sha256").hex()[:20] for text in ids}
-    return [hashed.get(text, "") for text in header_ids]
+def pseudonyms(header_ids: Sequence[str], options: BuildOptions) -> tuple[list[str], int]:
+    """Keyed hashes of DICOM patient ids, and a number that tells the key from others without revealing it."""
+    if not (ids := set(header_ids) - {""}):
+        return list(header_ids), 0
+    key = _key(options)
+    hashed = {text: PSEUDONYM_PREFIX + hmac.digest(key, text.encode(), "sha256").hex()[:20] for text in ids}
+    return [hashed.get(text, "") for text in header_ids], int.from_bytes(hmac.digest(key, b"\0key", "sha256")[:8])
 
 
 def _key(options: BuildOptions) -> bytes:

@@ -8,6 +8,7 @@ import numpy as np
 from tfrecords_builder.images.preprocessing import Preprocessing
 from tfrecords_builder.images.scanning import Scan
 from tfrecords_builder.labels.task import Task
+from tfrecords_builder.splitting.grouping import Grouping
 
 
 @dataclasses.dataclass
@@ -19,8 +20,11 @@ class Contents:
     preprocessing: Preprocessing
     labels: np.ndarray
     copies: np.ndarray
-    groups: np.ndarray
-    guessed_patients: list[str]
+    grouping: Grouping
+
+    @property
+    def groups(self) -> np.ndarray:
+        return self.grouping.groups
 
     @functools.cached_property
     def splits(self) -> np.ndarray:

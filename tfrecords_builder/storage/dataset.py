@@ -1,5 +1,6 @@
 """A built dataset, read back without TensorFlow."""
 
+import dataclasses
 import functools
 import hashlib
 import itertools
@@ -12,11 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfrecords_builder.errors import InputError
+from tfrecords_builder.errors import InputError, OtherKey
 from tfrecords_builder.images.png import decode_png
 from tfrecords_builder.images.preprocessing import Preprocessing, resize
+from tfrecords_builder.images.textures import texture
+from tfrecords_builder.images.thumbnails import Thumbnails
 from tfrecords_builder.labels.task import TaskKind
-from tfrecords_builder.splitting.identities import Identities
+from tfrecords_builder.splitting.copies import copies_between
+from tfrecords_builder.splitting.identities import NO_KEY, UNRECORDED_KEY, Identities
+from tfrecords_builder.splitting.patients import PSEUDONYM_PREFIX
 from tfrecords_builder.storage import layout, records
 
 if TYPE_CHECKING:
@@ -69,6 +74,8 @@ class Dataset:
             self._locations: np.ndarray = numbers["locations"]
             self.labels: np.ndarray = numbers["labels"]
             self._columns = {**text["columns"], "group": numbers["groups"], **text["extras"]}
+            self._thumbnails = Thumbnails(self.path / layout.THUMBNAILS, numbers["thumbnails"]) if version > 1 else None
+        self.subgroups: tuple[str, ...] = tuple(self.summary.get("subgroups", ()))  # columns that the user made public
         self.extra_columns: tuple[str, ...] = tuple(text["extras"])
 
     @functools.cached_property
@@ -81,7 +88,7 @@ class Dataset:
     def digest(self) -> str:
         """Differs for other images, labels, splits or preprocessing, and is the same for a copy or a rebuild."""
         digest = hashlib.blake2b(repr((self.classes, self.positive_class, self.preprocessing)).encode(), digest_size=6)
-        fingerprints = Identities.load(self.path / layout.INDEX_NUMBERS).fingerprints
+        fingerprints = self._all_identities().fingerprints
         for part in (fingerprints, self.labels, self._columns["group"], np.array(self._columns["split"], "S2")):
             digest.update(part.tobytes())
         return digest.hexdigest()
@@ -118,13 +125,36 @@ class Dataset:
                         raise InputError(f"The shard {self._shards[shard]} is damaged at byte {offset:,}. {_REMEDY}")
                     yield position, memoryview(content)[-image_bytes:]
 
+    def _all_identities(self) -> Identities:
+        """Without the textures, which are made from the thumbnails when they are needed."""
+        identities = Identities.load(self.path / layout.INDEX_NUMBERS)
+        if self._thumbnails:
+            return identities
+        is_pseudonym = np.char.startswith(np.array(self._columns["patient"], str), PSEUDONYM_PREFIX)
+        return dataclasses.replace(identities, key_ids=np.where(is_pseudonym, UNRECORDED_KEY, NO_KEY).astype("<u8"))
+
     def identities(self, rows: np.ndarray | list[int]) -> Identities:
         """What recognises these rows' images and patients later."""
-        everything = Identities.load(self.path / layout.INDEX_NUMBERS)
-        return Identities(everything.fingerprints[rows], everything.patients[rows])
+        identities = self._all_identities()[rows]
+        if thumbnails := self._thumbnails:
+            for texture_row, row in zip(identities.textures, np.arange(len(self))[rows].tolist(), strict=True):
+                texture_row[:] = texture(thumbnails[row])
+        return identities
 
     def overlaps(self, identities: Identities) -> np.ndarray:
-        """Whether each row is a copy of one of these images, of one of these patients, or in a group with such."""
-        found = Identities.load(self.path / layout.INDEX_NUMBERS).found_in(identities)
+        """Whether each row is a copy of one of these images, of one of these patients, or in a group with such.
+
+        Pseudonyms that were made with different keys are an `OtherKey` error. `without_patients` avoids it.
+        """
+        own = self._all_identities()
+        copies = copies_between(own.descriptions, self._thumbnails, identities.descriptions, identities.textures)
+        if own.has_other_key_than(identities, copies):
+            raise OtherKey(
+                f"The DICOM pseudonyms of {self.path} were made with another key than those that it is compared with, "
+                "so their common patients cannot be recognised. Build it again from its images, with the key of the "
+                "other side: --key_file=FILE, where FILE is ~/.config/tfrecords_builder/key of the machine that built that."
+            )
+        found = own.share_a_patient_with(identities)
+        found[copies[:, 0]] = True
         groups = self._columns["group"]
         return np.isin(groups, groups[found])

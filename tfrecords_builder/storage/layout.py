@@ -3,13 +3,14 @@
 import os
 from pathlib import Path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 NAME = "images"
 SUMMARY = "summary.json"
 MANIFEST = "manifest.csv"
 AUDIT = "audit.html"
 INDEX_TEXT = "index.json"
 INDEX_NUMBERS = "index.npz"
+THUMBNAILS = "thumbnails.bin"
 TFDS_INFO = "dataset_info.json"
 TFDS_FEATURES = "features.json"
 

@@ -35,13 +35,13 @@ def summarise(listing: Listing, rows: Sequence[Row], labels: np.ndarray, task: T
         "splits": splits,
         "sources": dict(sorted(collections.Counter(row.source for row in rows if row.source).items())),
         "left_out": dict(sorted(reasons.items())),
-        "notes": listing.notes,
+        "notes": list(dict.fromkeys(listing.notes)),
         "findings": [{"kind": finding.kind, "message": finding.message} for finding in listing.findings],
     }
 
 
-def describe(summary: dict[str, Any]) -> str:
-    """The summary as a few lines for the screen."""
+def describe(summary: dict[str, Any], notes_told: int) -> str:
+    """The summary as a few lines for the screen, less the notes that were printed before."""
     lines = []
     for name, split in summary["splits"].items():
         parts = [f"{count:,} {label!r}" for label, count in split["labels"].items()]
@@ -51,6 +51,6 @@ def describe(summary: dict[str, Any]) -> str:
     if summary["positive_class"]:
         lines.append(f"The positive class is {summary['positive_class']}.")
     lines += [f"Left out ({reason}): {count:,}" for reason, count in summary["left_out"].items()]
-    lines += summary["notes"]
+    lines += summary["notes"][notes_told:]
     lines += [f"Finding ({finding['kind']}): {finding['message']}" for finding in summary["findings"]]
     return "\n".join(lines)

@@ -14,7 +14,8 @@ from tfrecords_builder.images.preprocessing import with_channels
 from tfrecords_builder.parallel import map_in_batches
 from tfrecords_builder.progress import progress_bar
 from tfrecords_builder.rows import SPLITS
-from tfrecords_builder.splitting.identities import identify
+from tfrecords_builder.splitting.identities import NO_KEY, hash_patients
+from tfrecords_builder.splitting.patients import PSEUDONYM_PREFIX
 from tfrecords_builder.storage import layout, records
 from tfrecords_builder.storage.contents import Contents
 
@@ -93,12 +94,17 @@ def _write_index(folder: Path, contents: Contents, positions: np.ndarray, locati
         "extras": {name: [row.extras.get(name, "") for row in rows] for name in extra_names},
     }
     (folder / layout.INDEX_TEXT).write_text(json.dumps(text))
-    patients = [row.patient or contents.guessed_patients[at] for row, at in zip(rows, positions, strict=True)]
-    identities = identify(contents.scan.fingerprints[positions], patients, [row.source for row in rows])
+    grouping, scan = contents.grouping, contents.scan
+    patients = [row.patient or grouping.guessed_patients[at] for row, at in zip(rows, positions, strict=True)]
+    key_ids = [grouping.key_id if row.patient.startswith(PSEUDONYM_PREFIX) else NO_KEY for row in rows]
+    scan.thumbnails.path.rename(folder / layout.THUMBNAILS)
     np.savez(
         folder / layout.INDEX_NUMBERS,
         locations=locations,
         labels=contents.labels[positions],
         groups=np.unique(contents.groups[positions], return_inverse=True)[1],
-        **vars(identities),
+        thumbnails=scan.thumbnails.places[positions],
+        patients=hash_patients(patients, [row.source for row in rows]),
+        key_ids=np.array(key_ids, "<u8"),
+        **vars(scan.descriptions[positions]),
     )
