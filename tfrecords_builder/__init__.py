@@ -10,9 +10,11 @@ from tfrecords_builder.labels.task import is_labelled
 from tfrecords_builder.options import BuildOptions
 from tfrecords_builder.parallel import map_in_batches
 from tfrecords_builder.progress import progress_bar
+from tfrecords_builder.sources.discovery import is_input
 from tfrecords_builder.sources.files import find_images, is_image, walk
 from tfrecords_builder.sources.medmnist import read_medmnist
 from tfrecords_builder.splitting.identities import Identities
+from tfrecords_builder.splitting.patients import patient_in
 from tfrecords_builder.storage.dataset import Dataset
 from tfrecords_builder.storage.layout import is_dataset
 from tfrecords_builder.storage.manifest import as_text
@@ -34,8 +36,10 @@ __all__ = [
     "frame",
     "is_dataset",
     "is_image",
+    "is_input",
     "is_labelled",
     "map_in_batches",
+    "patient_in",
     "progress_bar",
     "read_image",
     "read_medmnist",

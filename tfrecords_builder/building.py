@@ -77,6 +77,7 @@ def build(options: BuildOptions, preprocessing: Preprocessing | None = None) -> 
         summary |= {
             "format_version": layout.FORMAT_VERSION,
             "seed": options.seed,
+            "deep_images": sum(traits.is_deep for traits in scan.traits),
             "subgroups": _public_columns(listing, options),
             "preprocessing": dataclasses.asdict(preprocessing),
             "shards": list(map(dataclasses.asdict, shards)),

@@ -1,36 +1,11 @@
 """What a run hands to the evaluation: plain data, with no model in it."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-MASKED = -1
-
-
-@dataclass(frozen=True)
-class LabelSpace:
-    """Labels are (n,) class indices, or for `multilabel` (n, classes) of 1, 0 and `MASKED`."""
-
-    classes: tuple[str, ...]
-    kind: Literal["classes", "grades", "multilabel"]
-    positive_class: str | None
-
-    @property
-    def multilabel(self) -> bool:
-        return self.kind == "multilabel"
-
-    @property
-    def positive_index(self) -> int | None:
-        """The class that recall and precision speak of, or None where they are averages over classes."""
-        if self.multilabel or self.positive_class is None or len(self.classes) != 2:
-            return None
-        return self.classes.index(self.positive_class)
-
-    def one_versus_rest(self, labels: np.ndarray) -> np.ndarray:
-        """Labels or decisions of any kind in the multi-label form, (n, classes)."""
-        return labels.astype(int) if self.multilabel else np.eye(len(self.classes), dtype=int)[labels]
+from kmae.labels import MASKED, LabelSpace
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +13,8 @@ class Predictions:
     """One scored split.
 
     `decisions` has the shape of `labels`, and need not be the argmax of `probabilities` (n, classes). `images` has a
-    row per image: `path`, `patient`, `source`, `group` (the unit to resample), then the user's own columns.
+    row per image: `path`, `patient`, `source`, `group` (the unit to resample), then the user's own columns. Of
+    those, `public_columns` are the ones that the user has allowed the report to show.
     """
 
     space: LabelSpace
@@ -46,6 +22,7 @@ class Predictions:
     probabilities: np.ndarray
     decisions: np.ndarray
     images: pd.DataFrame
+    public_columns: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.labels)

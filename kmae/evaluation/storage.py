@@ -10,8 +10,9 @@ import pandas as pd
 
 from kmae.evaluation.intervals import estimate
 from kmae.evaluation.predictions import predictions_table
-from kmae.evaluation.results import Embeddings, LabelSpace, Predictions, Reconstructions, RunInfo, RunResults
+from kmae.evaluation.results import Embeddings, Predictions, Reconstructions, RunInfo, RunResults
 from kmae.evaluation.spreadsheet import write_csv
+from kmae.labels import LabelSpace
 
 FORMAT_VERSION = 1
 
@@ -44,8 +45,9 @@ def read_results(folder: str | Path) -> RunResults:
 
     splits = {
         name: Predictions(
-            space=LabelSpace(**split["space"] | {"classes": tuple(split["space"]["classes"])}),
+            space=LabelSpace.from_record(split["space"]),
             images=pd.DataFrame(split["images"]),
+            public_columns=tuple(split.get("public_columns", ())),
             **part(name),
         )
         for name, split in record["splits"].items()
@@ -84,7 +86,11 @@ def _write_details(details: Path, results: RunResults) -> None:
         "info": asdict(results.info),
         "history": _plain(results.history).to_dict("list"),
         "splits": {
-            name: {"space": asdict(split.space), "images": _plain(split.images).to_dict("list")}
+            name: {
+                "space": asdict(split.space),
+                "images": _plain(split.images).to_dict("list"),
+                "public_columns": split.public_columns,
+            }
             for name, split in results.splits.items()
         },
     }

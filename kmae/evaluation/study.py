@@ -115,6 +115,7 @@ def _join(folds: Sequence[Predictions]) -> Predictions:
         np.concatenate([fold.probabilities for fold in folds]),
         np.concatenate([fold.decisions for fold in folds]),
         pd.concat([fold.images for fold in folds], ignore_index=True),
+        folds[0].public_columns,
     )
 
 

@@ -12,23 +12,39 @@ MIN_PATIENTS = 5
 MAX_VALUES = 12
 RARE, MISSING = "(other)", "(missing)"
 BOOKKEEPING = ["path", "patient", "group"]
-# Counts alone miss a column of ids where the dataset was built without patients, and a doctor's name or a date.
-IDENTIFYING_NAME = re.compile(
-    r"\b((patient|subject|study|case|image)?u?id|(sur|file)?name|mrn|accession|date|birth\w*|dob|path|file|url|address"
-    r"|zip|postcode|phone|email|doctor|physician|radiologist|notes?|comments?)\b|^(patient|subject|person|case)$"
-)
+# Neither counts nor a list of telling names can rule out a column of ids or surnames. So a column is shown only if
+# both its name and its values are those of a harmless one.
+HARMLESS = {
+    r"sex|gender": r"[mfouwdxh012]|(fe)?male|(wo)?man|other|diverse|non.?binary",
+    r"age( ?(in )?(years|yrs|approx|group|band))?": r"[<>]?=? ?[01]?\d?\d([.,]\d+)?( ?- ?1?\d\d|\+| ?[ymwd]| years)?",
+    r"view( ?position)?|projection|ap pa": r"(([lr]|left|right)[ _-]?)?"
+    r"(ap|pa|l|ll|rl|lat|lateral|frontal|cc|mlo|ml|lm|xccl|oblique|axial|coronal|sagittal)([ _-](supine|erect))?",
+}
+UNKNOWN = r"unknown|n/?a|nan|null|none|"
 
 
 def subgroups(predictions: Predictions) -> dict[str, pd.Categorical]:
     """For each column that divides the images and is safe to show, each image's subgroup."""
     found = {}
     for name, column in predictions.images.drop(columns=BOOKKEEPING).items():
-        words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", str(name)).strip().lower()
-        if not IDENTIFYING_NAME.search(words):
-            values = _common_values(_categories(column, predictions.patients), predictions.groups)
+        shown = column if name in ("source", *predictions.public_columns) else _harmless_values(str(name), column)
+        if shown is not None:
+            values = _common_values(_categories(shown, predictions.patients), predictions.groups)
             if len(values.categories) > 1 and np.mean(values == RARE) <= 0.5:
                 found[str(name)] = values
     return found
+
+
+def _harmless_values(name: str, column: pd.Series) -> pd.Series | None:
+    """The column without any value that does not belong in it, if it is one of sex, age or view."""
+    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).strip().lower()
+    text = column.astype("string").fillna("").str.strip()
+    for header, values in HARMLESS.items():
+        if re.fullmatch(f"(patient ?(s )?)?({header})", words):
+            belongs = text.str.fullmatch(f"(?:{values})", case=False)
+            is_of_its_kind = (belongs | text.str.fullmatch(f"(?:{UNKNOWN})", case=False)).mean() > 0.8
+            return text.where(belongs, "") if is_of_its_kind else None
+    return None
 
 
 def withheld_columns(predictions: Predictions) -> list[str]:

@@ -57,9 +57,7 @@ def missing_patient_ids(rows: Sequence[Row]) -> list[Finding]:
     if len(ids) < len(rows):
         sentences.append(f"{len(rows) - len(ids):,} of {len(rows):,} images have no patient id of their own.")
     if len(ids) >= _ENOUGH_IDS and len(set(map(names.id_key, ids))) == len(ids):
-        sentences.append(
-            f"No two of {len(ids):,} images share an id, so it may name the image and be no patient id, as in RSNA's set."
-        )
+        sentences.append(f"No two of {len(ids):,} images share an id, so it may name the image and be no patient id.")
     advice = (
         "Unless names or copies tie them together, one patient's images may lie in different splits. Give ids in a "
         "patient column or with --patient_pattern."

@@ -66,7 +66,7 @@ def _decode_with_pillow(file: BinaryIO, head: bytes, min_side: int | None, rules
         # Pillow keeps only the high byte of 16-bit colour, which blackens 12-bit content.
         file.seek(0)
         deep = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-        return Picture(for_display(np.asarray(deep)[..., ::-1], rules), size, encoding)
+        return Picture(for_display(np.asarray(deep)[..., ::-1], rules), size, f"{encoding};16")
     if min_side:
         image.draft(None, (min_side, min_side))
     ImageOps.exif_transpose(image, in_place=True)

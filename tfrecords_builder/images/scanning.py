@@ -1,6 +1,7 @@
 """The one pass over the image files: each is decoded once, then resized, spooled and described."""
 
 import dataclasses
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -37,6 +38,11 @@ class Traits:
     coloured: bool
     blank: bool
     borders: bytes
+
+    @property
+    def is_deep(self) -> bool:
+        """Whether the rules for pixels of over 8 bits may have had a say."""
+        return bool(re.search(r"DICOM| [IF]\b|16|32|64", self.encoding))
 
 
 @dataclasses.dataclass

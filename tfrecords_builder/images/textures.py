@@ -31,9 +31,9 @@ def _detail(small: np.ndarray, onto: np.ndarray | None = None) -> tuple[np.ndarr
     It says nothing in or beside a flat area: all photographs from one camera have the same outline.
     """
     values = cv2.resize(_warped(small, onto), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
-    detail = 2 * cv2.GaussianBlur(values, (0, 0), 0.7)
+    detail = cv2.GaussianBlur(2 * values, (0, 0), 0.7)
     for _ in range(3):  # one pass would let through the smooth shapes that different patients have in common
-        detail -= cv2.GaussianBlur(detail, (0, 0), 1.0)
+        detail = cv2.subtract(detail, cv2.GaussianBlur(detail, (0, 0), 1.0))
     strength = cv2.blur(np.abs(detail), (5, 5))
     # Shrinking the detailed areas, and growing them back a little less, removes any mere line.
     solid = cv2.dilate(cv2.erode(strength, _square(15), borderValue=(0,)), _square(11))
@@ -51,7 +51,7 @@ def texture(small: np.ndarray) -> np.ndarray:
 def agrees(small: np.ndarray, other: np.ndarray, onto: np.ndarray | None, needed: float) -> bool:
     """Whether a thumbnail, laid `onto` another picture, has that one's texture.
 
-    Three quarters of their common area must reach the `needed` agreement, where 0 is by chance and 1 is full.
+    Seven eighths of their common area must reach the `needed` agreement, where 0 is by chance and 1 is full.
     """
     bright, their_telling = np.unpackbits(other).reshape(2, _SIDE, _SIDE).astype(bool)
     signs = np.where(bright, np.float32(1), np.float32(-1))
@@ -63,7 +63,7 @@ def agrees(small: np.ndarray, other: np.ndarray, onto: np.ndarray | None, needed
         counted = (area >= 0.5) & (total > 0)
         if counted.sum() < _MIN_TILES or both.sum() < _MIN_OVERLAP * their_telling.sum():
             break
-        if np.sort(agreed[counted] / total[counted])[counted.sum() // 4] >= needed:
+        if np.sort(agreed[counted] / total[counted])[counted.sum() // 8] >= needed:
             return True
         if onto is None or agreed.sum() < _PROMISING * total.sum():
             break

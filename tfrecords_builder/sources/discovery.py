@@ -9,14 +9,17 @@ from tfrecords_builder import names
 from tfrecords_builder.errors import InputError
 from tfrecords_builder.options import BuildOptions
 from tfrecords_builder.sources.cells import JSON, TABLE_EXTENSIONS, extension
+from tfrecords_builder.sources.files import is_image
 from tfrecords_builder.sources.matching import FileIndex
 from tfrecords_builder.sources.tables import Table, read_tables
 
 _NOT_DATA = re.compile(r"readme|licen[sc]e|citation|changelog|requirements|sha\d+sums|md5|checksum", re.IGNORECASE)
 _NO_TRUTH = re.compile(r"submission|prediction|visualchexbert", re.IGNORECASE)
 _LABEL_FILE = re.compile(r"label|annotation|grad(e|ing)|truth|diagnos|^(train|test|val)", re.IGNORECASE)
-_OTHER_TABLES = (".parquet", ".feather", ".arrow", ".xml", ".mat", ".pkl", ".pickle", ".h5", ".npy", ".sav", ".dta")
-_OTHER_TABLES += (".rds", ".rdata", ".numbers", ".sqlite", ".mdb", ".accdb")
+_OTHER_TABLES = (
+    *(".parquet", ".feather", ".arrow", ".xml", ".mat", ".pkl", ".pickle", ".h5", ".npy", ".sav", ".dta"),
+    *(".rds", ".rdata", ".numbers", ".sqlite", ".mdb", ".accdb"),
+)
 _FREE_FORM = (".txt", *JSON)  # which are as often notes or settings
 _MAX_FILES, _MIN_SIDECARS = 2000, 5
 
@@ -32,6 +35,11 @@ class Found:
             listed = ", ".join(shown[:3]) + (f" and {len(shown) - 3:,} more" if len(shown) > 3 else "")
             self.notes.append(f"Not used: {listed}. {reason}")
             self.doubts += [f"{listed} may hold labels. {reason}"] if may_hold_labels else []
+
+
+def is_input(path: str) -> bool:
+    """Whether a build may read this file of its input folder."""
+    return extension(path) in (*TABLE_EXTENSIONS, ".npz") or ".tfrecord" in Path(path).name or is_image(path)
 
 
 def may_hold_labels(path: Path) -> bool:

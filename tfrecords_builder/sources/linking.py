@@ -158,7 +158,7 @@ class Linker:
     def _clues(self, linked: Sequence[Link]) -> Iterator[tuple[str, str, _ByKey]]:
         for link in linked:
             for name, key, column in zip(link.table.header, link.table.keys, link.table.columns, strict=True):
-                by_key = collections.defaultdict(list)
+                by_key: _ByKey = collections.defaultdict(list)
                 for cell, images in zip(column, link.images, strict=True):
                     by_key[_key(cell)] += images
                 by_key.pop("", None)

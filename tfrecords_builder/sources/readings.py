@@ -80,7 +80,7 @@ def _why_unlinked(table: Table, index: FileIndex, options: BuildOptions) -> str:
             f"None of the images that it lists, such as {example[:80]}, is in {options.input}, which holds "
             f"{index.files[0].path} and the like. Check --input, --labels and --file_column."
         )
-    return f"It lists no images: no column fits their names or folders. Name one with --file_column. {table.list_columns()}"
+    return f"No column fits the images' names or folders. Name one with --file_column. {table.list_columns()}"
 
 
 def _assign_labels(readings: Sequence[Reading], options: BuildOptions, has_class_folders: bool) -> None:

@@ -25,14 +25,12 @@ def _is_confirmed(small: np.ndarray, texture: np.ndarray, onto: np.ndarray | Non
 
 
 def _needed_agreement(onto: np.ndarray | None) -> float:
-    """It is higher where a second exposure of the patient could lie in the same way."""
     if onto is None:  # the fingerprints are evidence already
-        return 0.35
+        return 0.25
     moved = np.array([matrix @ _GRID for matrix in (onto, cv2.invertAffineTransform(onto))])
-    if ((moved >= 0) & (moved <= 256)).all(axis=1).mean(axis=1).max() < 0.75:  # neither lies within the other
-        return 0.8
-    is_upright = onto[0, 0] > 0 and onto[1, 1] > 0 and abs(onto[0, 1] - onto[1, 0]) < 0.08 * (onto[0, 0] + onto[1, 1])
-    return 0.7 if is_upright else 0.55
+    is_within = ((moved >= 0) & (moved <= 256)).all(axis=1).mean(axis=1).max() >= 0.75
+    # Two exposures of one chest reach 0.5, and two fields of one eye more.
+    return 0.53 if is_within else 0.75
 
 
 def identical(fingerprints: np.ndarray) -> np.ndarray:
@@ -50,7 +48,7 @@ def _link(described: Descriptions, pairs: np.ndarray, sets: np.ndarray, confirm:
         if joined.connected(first, second) or failures[pair].min() >= _FAILURES:
             continue
         onto = align(described.codes[pair], described.places[pair]) if turned else None
-        if (onto is not None or not turned) and confirm(*pair.tolist(), onto):
+        if (onto is not None or not turned) and confirm(int(pair[0]), int(pair[1]), onto):
             joined.merge(first, second)
             links.append((first, second))
         else:

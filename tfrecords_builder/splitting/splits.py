@@ -99,7 +99,7 @@ def split_rows(
     np.logical_or.at(has, groups[counted], strata[counted])
     pool = counted & (splits != _TEST)
     given_sizes = np.bincount(splits[counted], minlength=len(SPLITS)).tolist()
-    free = has.any(axis=1)
+    free = has.sum(axis=1) > 0
     if earlier:
         before = given_splits(earlier, groups)[1]
         free[groups[np.array(earlier) != ""]] = False

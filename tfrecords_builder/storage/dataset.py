@@ -151,8 +151,8 @@ class Dataset:
         if own.has_other_key_than(identities, copies):
             raise OtherKey(
                 f"The DICOM pseudonyms of {self.path} were made with another key than those that it is compared with, "
-                "so their common patients cannot be recognised. Build it again from its images, with the key of the "
-                "other side: --key_file=FILE, where FILE is ~/.config/tfrecords_builder/key of the machine that built that."
+                "so their common patients cannot be recognised. Copy ~/.config/tfrecords_builder/key from the machine "
+                "that built the other side, and read these images again with --key_file=THAT_COPY."
             )
         found = own.share_a_patient_with(identities)
         found[copies[:, 0]] = True
