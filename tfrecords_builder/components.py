@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 
 def connect(count: int, first: Sequence[int] | np.ndarray, second: Sequence[int] | np.ndarray) -> np.ndarray:
     """A number for each of `count` things, shared by those that the pairs (first[i], second[i]) link."""
+    from scipy.sparse import coo_array, csgraph  # slow to import, and a process that only decodes does not need it
+
     ends = (np.asarray(first, np.int32), np.asarray(second, np.int32))
-    return connected_components(coo_array((np.ones(len(first), bool), ends), (count, count)), directed=False)[1]
+    return csgraph.connected_components(coo_array((np.ones(len(first), bool), ends), (count, count)), directed=False)[1]
 
 
 def codes_of(keys: Sequence[str], spelling: Callable[[str], str] = str) -> np.ndarray:

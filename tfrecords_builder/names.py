@@ -22,15 +22,16 @@ _UNLABELLED = re.compile(
     r"(label|read|review|grad|sort|classif|annotat|check|assess|assign|report|rat|do|determin|decid|confirm|defin)"
     r"(e|y|l?ed|ied|ne|l?ing|e?able|ion)?( yet| images| data)?"
     r"|to ?do|no ?labels?|unknown|unk|tb[dc]|pending|awaiting|missing|skip(ped)?|placeholder|later|in progress|x{3,}"
-    r"|not (available|applicable|known|specified)|unspecified|(please )?select( one)?"
+    r"|not (available|applicable|known|specified)|unspecified|unsure|not sure|unclear|don ?t know|(please )?select( one)?"
 )
 _MISSING = re.compile(r"|n a|na|nan|null|unknown")
 _ID_WORDS = "id ids uid no nr num number code key mrn accession patient subject case study lesion person participant pt"
 # Hints from a column's name, for where its values leave a doubt.
 LABEL_WORDS = "label labels class diagnosis diagnoses target grade finding findings choice pathology disease stage"
+READER_WORDS = "reader annotator rater grader radiologist rad expert doctor observer"
 EQUIPMENT_WORDS = (
-    "site hospital centre center scanner device camera manufacturer machine modality reader annotator rater grader "
-    "radiologist rad width height rows columns size spacing time"
+    f"{READER_WORDS} site hospital centre center scanner device camera manufacturer machine modality width height "
+    "rows columns size spacing time"
 )
 BOOKKEEPING_WORDS = (
     f"{EQUIPMENT_WORDS} sex gender age view position projection side eye laterality fold date year format url path "
@@ -61,7 +62,7 @@ def shape(name: str) -> str:
 
 
 def is_digest(name: str) -> bool:
-    return bool(re.fullmatch(r"(?=.*\d)[0-9a-f-]{8,}", name)) and (name.isdigit() or not name[:-1].isdigit())
+    return bool(re.fullmatch(r"(?=.*[a-f]-?\d)[0-9a-f-]{8,}|\d{8,}", name))
 
 
 def side_key(word: str) -> str:

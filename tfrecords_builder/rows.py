@@ -42,6 +42,7 @@ class Listing:
     rows: list[Row]
     mark_names: list[str] = dataclasses.field(default_factory=list)  # the findings of a multi-label source, in order
     numbers_are_grades: bool | None = None  # None leaves it to the numbers
+    has_fixed_classes: bool = False  # set by a format or by column names, and so free of slips
     label_origin: str = ""  # for messages
     positive_class: str | None = None
     notes: list[str] = dataclasses.field(default_factory=list)  # what was decided on the user's behalf

@@ -1,6 +1,7 @@
 """Generated images, and ways to look at a dataset."""
 
 import csv
+import hashlib
 import zlib
 
 import numpy as np
@@ -12,6 +13,16 @@ def picture(name, size=(64, 64), colour=False):
     """A smooth random picture that depends only on the name."""
     coarse = np.random.default_rng(zlib.crc32(name.encode())).integers(30, 226, (16, 16, 3), np.uint8)
     return Image.fromarray(coarse if colour else coarse[..., 0]).resize(size, Image.Resampling.BICUBIC)
+
+
+def digest(*parts):
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def write_table(path, rows, encoding="utf-8", **dialect):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, **dialect).writerows(rows)
 
 
 def write(folder, *paths, **style):

@@ -129,8 +129,9 @@ def flip_a_bit(path):
         ("*test.tfrecord*", lambda path: path.unlink(), Dataset),
         ("*test.tfrecord*", lambda path: path.write_bytes(path.read_bytes()[:-1]), Dataset),
         ("*test.tfrecord*", flip_a_bit, verify),
-        ("summary.json", lambda path: path.write_text(path.read_text().replace('"sick": 6', '"sick": 7')), verify),
+        ("summary.json", lambda path: path.write_text(path.read_text().replace('"sick": ', '"sick": 1')), verify),
         ("manifest.csv", lambda path: path.write_text("path,split\n"), verify),
+        ("thumbnails.bin", lambda path: path.write_bytes(path.read_bytes()[:-9]), verify),
         ("dataset_info.json", lambda path: path.unlink(), verify),
     ],
 )
@@ -146,8 +147,8 @@ def test_damage_is_found_and_named(images, built, pattern, damage, check):
 def test_a_newer_format_is_refused(images, built):
     write_classes(images)
     folder = built().path
-    (folder / "summary.json").write_text('{"format_version": 2}')
-    with pytest.raises(InputError, match="format version 2"):
+    (folder / "summary.json").write_text('{"format_version": 99}')
+    with pytest.raises(InputError, match="format version 99"):
         Dataset(folder)
 
 
@@ -205,8 +206,15 @@ def test_overlaps_are_copies_patients_and_their_groups(images, built, tmp_path):
         (images / "people.csv").write_text("\n".join(["file,patient,source", *lines]))
         return built(only_split="test", **options)
 
-    first = make({"secret.png": ("a", (64, 64), "secret", "x"), "b.png": ("b", (64, 64), "0013", "x")})
-    Identities.join([first.identities([0]), first.identities([1])]).save(tmp_path / "seen")
+    first = make(
+        {
+            "secret.png": ("a", (64, 64), "secret", "x"),
+            "b.png": ("b", (64, 64), "0013", "x"),
+            "c.png": ("i", (64, 64), "ward", "x"),
+            "d.png": ("j", (64, 64), "7001234", "x"),
+        }
+    )
+    Identities.join([first.identities([0]), first.identities([1, 2, 3])]).save(tmp_path / "seen")
     assert b"secret" not in (tmp_path / "seen").read_bytes()
     second = make(
         {
@@ -214,7 +222,8 @@ def test_overlaps_are_copies_patients_and_their_groups(images, built, tmp_path):
             "yes same group.png": ("c", (64, 64), "p", "y"),
             "yes same patient.png": ("d", (64, 64), "secret", "X"),
             "yes no source.png": ("e", (64, 64), "13", ""),
-            "no other source.png": ("f", (64, 64), "secret", "y"),
+            "no other source.png": ("f", (64, 64), "ward", "y"),
+            "yes long id.png": ("h", (64, 64), "7001234", "y"),
             "no patient.png": ("g", (64, 64), "", ""),
         },
         image_size=48,

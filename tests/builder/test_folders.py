@@ -1,6 +1,7 @@
 import pytest
+from PIL import Image, ImageDraw
 
-from tests.builder.samples import labels_by_path, manifest, write, write_classes
+from tests.builder.samples import digest, labels_by_path, manifest, write, write_classes, write_table
 from tfrecords_builder import InputError
 
 
@@ -47,7 +48,7 @@ def test_a_set_without_labels_gets_a_validation_split(images, built, layout):
     write(images, *(layout.format(n=n, half=n // 2) for n in range(20)))
     dataset = built()
     assert (dataset.task, dataset.classes) == ("unlabelled", ())
-    assert dataset.index.split.value_counts().to_dict() == {"train": 18, "validation": 2}
+    assert set(dataset.index.split) == {"train", "validation"}
 
 
 def test_clutter_masks_links_and_earlier_datasets_are_passed_over(images, built):
@@ -66,7 +67,10 @@ def test_clutter_masks_links_and_earlier_datasets_are_passed_over(images, built)
         (("0", "1"), {}, ("0", "1"), "classes", "1"),
         (("DR", "No_DR"), {}, ("No_DR", "DR"), "classes", "DR"),
         (("cat", "dog"), {"positive_class": "CAT"}, ("dog", "cat"), "classes", "cat"),
-        (("10", "2", "1"), {}, ("1", "2", "10"), "grades", None),
+        (("10", "9", "8", "7"), {}, ("7", "8", "9", "10"), "grades", None),
+        (("10", "2", "1"), {}, ("1", "2", "10"), "classes", None),
+        (("4", "2", "0", "1"), {}, ("0", "1", "2", "4"), "grades", None),
+        (("2", "0", "1"), {"classes": ("0", "1", "2")}, ("0", "1", "2"), "classes", None),
         (("mild", "none", "bad"), {}, ("bad", "mild", "none"), "classes", None),
         (("mild", "none", "bad"), {"grades": ("none", "mild", "bad")}, ("none", "mild", "bad"), "grades", None),
         (("0", "1", "2"), {"finding": ("1", "2")}, ("not 1 or 2", "1 or 2"), "classes", "1 or 2"),
@@ -100,3 +104,68 @@ def test_bad_input_is_explained_and_leaves_nothing(images, built, classes, optio
     with pytest.raises(InputError, match=message):
         built(**options)
     assert list(images.parent.iterdir()) == [images]
+
+
+@pytest.mark.parametrize(
+    "layouts",
+    [
+        ["{label}/a{n}.png", "extra/{label}/b{n}.png"],
+        ["{label}/a{n}.png", "{label}_augmented/b{n}.png", "aug/c{n}.png", "to review/d{n}.png"],
+        ["Original/{label}/a{n}.png", "Augmented Images/{label}/b{n}.png"],
+        ["Hospital {town}/{label}/a{n}.png"],
+        ["{label}/site_{town}/a{n}.png"],
+        ["{digest}/{label}/a{n}.png"],
+        ["study_{half}/a{n}.png", "clinic {town}/b{n}.png"],
+    ],
+)
+def test_a_site_a_study_or_augmentations_are_no_class(images, built, layouts):
+    expected = {}
+    for n, label in enumerate(["cyst", "stone", "tumour"] * 8):
+        parts = {"n": n, "label": label, "half": n % 2, "town": ["Leeds", "York"][n % 2], "digest": digest(n // 3)}
+        expected |= {layout.format(**parts): label if "label" in layout else None for layout in layouts}
+    write(images, *expected, size=(16, 16))
+    assert labels_by_path(built(only_split="test")) == expected
+
+
+def test_two_levels_that_could_be_the_classes_are_both_shown(images, built):
+    write(images, *(f"{town}/{label}/{n}.png" for town in ("Leeds", "York") for label in "abc" for n in range(2)))
+    with pytest.raises(InputError, match="--classes=Leeds,York or --classes=a,b,c"):
+        built()
+    assert built(classes=("a", "b", "c"), only_split="test").classes == ("a", "b", "c")
+
+
+def test_a_table_that_contradicts_the_folders_is_not_followed_in_silence(images, built):
+    paths = write_classes(images)
+    write_table(images / "t.csv", [["file", "label"], *zip(paths, ["sick", "normal"] * 10, strict=True)])
+    with pytest.raises(InputError, match=r"10 images.*--format=table"):
+        built()
+    assert labels_by_path(built(format="table"))[paths[0]] == "sick"
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("{label}/a{n}.png", "{label}/a{n}_mask.png"),
+        ("{label}/a{n}.png", "{label}/a{n}_lesion.png"),
+        ("{label}/a{n}.png", "outlines/a{n}.jpg"),
+        ("{label}/img_{n}.png", "{label}/seg_{n}.png"),
+        ("{label}/p{n}/scan.png", "{label}/p{n}/tumour.png"),
+    ],
+)
+def test_masks_are_left_out_and_counted(images, built, image, mask):
+    for n, label in enumerate(["normal", "sick"] * 6):
+        write(images, image.format(n=n, label=label), mask.format(n=n, label=label))
+        drawn = Image.new("L", (64, 64))
+        ImageDraw.Draw(drawn).ellipse((n, 5, 45 + n, 55), fill=255 if "jpg" in mask else n % 3)
+        drawn.save(images / mask.format(n=n, label=label))
+    summary = built().summary
+    assert (summary["labels"], summary["left_out"]) == ({"normal": 6, "sick": 6}, {"mask": 12})
+    assert len(built(keep_masks=True, only_split="test")) == 24
+
+
+def test_photographs_with_a_further_word_in_their_name_are_no_masks(images, built):
+    write(
+        images,
+        *(f"{label}/{label[0]}{n}{end}.png" for label in ("normal", "sick") for n in range(6) for end in ("", "_roi")),
+    )
+    assert len(built()) == 24

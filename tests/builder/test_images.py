@@ -169,11 +169,15 @@ def test_awkward_dicom_files(real_data, name, shape, dark, bright):
     assert small[int(bright[0] * 100), int(bright[1] * 100)] > small[int(dark[0] * 100), int(dark[1] * 100)] + 50
 
 
-def test_a_damaged_jpeg_2000_stream_is_an_error_not_a_crash(real_data, images):
-    content = (real_data / "awkward" / "MR2_J2KI.dcm").read_bytes()
-    (images / "a.dcm").write_bytes(content.replace(b"\xff\x4f\xff\x51", bytes(range(4))))
-    with pytest.raises(InputError, match=r"a\.dcm"):
+@pytest.mark.parametrize("name", ["MR2_J2KI.dcm", "JPEG-LL.dcm"])
+def test_a_stream_that_crashes_its_decoder_is_an_error(real_data, images, name):
+    content = bytearray((real_data / "awkward" / name).read_bytes().replace(b"\xff\x4f\xff\x51", bytes(range(4))))
+    if name == "JPEG-LL.dcm":
+        content[content.index(b"\xff\xc3") + 4] = 255  # the precision, at which GDCM aborts
+    (images / "a.dcm").write_bytes(content)
+    with pytest.raises(InputError, match=r"a\.dcm" + ".*crashes" * (name == "JPEG-LL.dcm")):
         read_image(images / "a.dcm")
+    assert read_image(real_data / "awkward" / "JPEG-LL.dcm").shape == (1024, 256, 1)
 
 
 def test_a_missing_decoder_is_named(real_data):

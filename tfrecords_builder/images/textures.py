@@ -7,7 +7,8 @@ _SIDE, _TILES = 64, 8
 BYTES = 2 * _SIDE**2 // 8
 UNKNOWN = 255  # in every byte, which no picture gives
 _FLAT, _BLACK = 0.1, 2  # grey levels
-_MIN_TILES, _MIN_OVERLAP = 4, 0.3
+_GLARE = 20  # times the usual detail
+_MIN_TILES, _MIN_OVERLAP = 5, 0.3
 _REFINEMENTS, _STEP, _PROMISING = 2, 0.7, 0.3
 
 
@@ -38,8 +39,11 @@ def _detail(small: np.ndarray, onto: np.ndarray | None = None) -> tuple[np.ndarr
     # Shrinking the detailed areas, and growing them back a little less, removes any mere line.
     solid = cv2.dilate(cv2.erode(strength, _square(15), borderValue=(0,)), _square(11))
     # Turning a picture, or laying it onto a larger one, adds black with a sharp edge.
-    beside_black = cv2.erode(cv2.dilate(values, _square(2)), _square(7)) < _BLACK
-    return detail / (strength + 0.2), (solid > _FLAT) & ~beside_black
+    black = cv2.dilate(values, _square(2)) < _BLACK
+    beside_black = cv2.dilate(black.view(np.uint8), _square(7)) > 0
+    # In a hazy picture the ripples of the outline drown what little detail lies near it.
+    drowned = cv2.dilate(strength, _square(11)) > _GLARE * np.median(strength[~black | black.all()])
+    return detail / (strength + 0.2), (solid > _FLAT) & ~beside_black & ~drowned
 
 
 def texture(small: np.ndarray) -> np.ndarray:

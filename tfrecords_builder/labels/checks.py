@@ -4,6 +4,7 @@ import collections
 import difflib
 import itertools
 import re
+import shlex
 import statistics
 from collections.abc import Sequence
 
@@ -26,7 +27,7 @@ def is_scale(numbers: Sequence[float]) -> bool:
     """Whether the rising numbers are a few even steps from near zero. Few labels may miss a step or two."""
     step = min(after - before for before, after in itertools.pairwise(numbers)) or 1
     steps = (numbers[-1] - numbers[0]) / step + 1
-    return steps <= min(_MAX_GRADES, len(numbers) + 2) and abs(numbers[0]) <= 6 * step
+    return steps <= min(_MAX_GRADES, len(numbers) + 2) and abs(numbers[0]) <= _MAX_GRADES * step
 
 
 def check_classes(listing: Listing, options: BuildOptions) -> None:
@@ -39,10 +40,11 @@ def check_classes(listing: Listing, options: BuildOptions) -> None:
         given = set(map(names.spelling_key, options.classes))
         if stray := [name for name in counts if names.spelling_key(name) not in given]:
             raise InputError(f"{origin} has the label {stray[0]!r}, which neither --classes nor --missing names.")
-    if options.classes or options.grades or not counts:
+    if options.classes or options.grades or listing.has_fixed_classes or not counts:
         return
-    are_numbers = all(names.is_number(re.sub(r" ?(%|[cm]m|ml|years?)$", "", name)) for name in counts)
-    if kind := _measurement(counts) if are_numbers else _free_text(counts, options):
+    are_numbers = all(names.is_number(re.sub(r" ?(%|[cm]m|ml|years?)$", "", name).replace(",", ".")) for name in counts)
+    kind = _measurement(counts) if are_numbers else _free_text(counts)
+    if kind and not (options.finding or options.format == "folders"):
         examples = " and ".join(repr(name[:80]) for name, _ in counts.most_common()[-2:])
         raise InputError(
             f"The labels of {origin} are {kind}, not classes: {counts.total():,} images have {len(counts):,} different "
@@ -51,8 +53,8 @@ def check_classes(listing: Listing, options: BuildOptions) -> None:
         )
     if code := _missing_code(counts):
         raise InputError(
-            f"In {origin}, {counts[code]:,} images have the label {code}, which looks like a code for a missing "
-            f"value. If it is one, pass --missing={code}. If not, list all labels in --classes or --grades."
+            f"In {origin}, {counts[code]:,} images have the label {code!r}, which looks like a code for a missing "
+            f"value. If it is one, pass --missing={shlex.quote(code)}. If not, list all labels in --classes or --grades."
         )
     for usual, odd in itertools.combinations([name for name, _ in counts.most_common(_MAX_COMPARED)], 2):
         if _is_misspelt(odd, usual, is_rare=counts[odd] <= max(1, _RARE * counts[usual]) < counts[usual]):
@@ -71,18 +73,20 @@ def _measurement(counts: _Counts) -> str:
     return "measurements" if (len(counts) > _MANY or is_scattered or is_fine) and not is_numbering else ""
 
 
-def _free_text(counts: _Counts, options: BuildOptions) -> str:
+def _free_text(counts: _Counts) -> str:
     lengths = [len(name.split()) for name in counts]
     are_sentences = (
         statistics.mean(lengths) >= (4 if len(counts) > _MANY else 6) and statistics.median(counts.values()) < 20
     )
     are_scattered = len(counts) > 20 and (statistics.median(counts.values()) < 3 or len(counts) > counts.total() / 2)
-    is_text = (are_sentences and len(counts) > 5) or are_scattered
-    return "free text" if is_text and not (options.finding or options.format == "folders") else ""
+    return "free text" if (are_sentences and len(counts) > 5) or are_scattered else ""
 
 
 def _missing_code(counts: _Counts) -> str:
-    """A number such as 9, 99 or -999 that stands apart from two or more other labels."""
+    """A number such as 9, 99 or -999 that stands apart from two or more other labels, or a word among numbers."""
+    words = [name for name in counts if not re.search(r"\d", name)]
+    if len(words) == 1 and sum(map(names.is_number, counts)) == len(counts) - 1 > 1 and not names.is_negative(words[0]):
+        return words[0]
     codes = [name for name in counts if re.fullmatch(r"-?(9+[87]?|88+|77+|255)|-[1-9]", name)]
     others = [float(name) for name in counts if name not in codes and names.is_number(name)]
     apart = [code for code in codes if not others or not min(others) - 3 < float(code) < max(others) + 3]

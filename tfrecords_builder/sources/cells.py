@@ -34,6 +34,7 @@ class Sheet:
     cells: Cells
     hidden: bool = False
     encoding: str = ""  # unless it is UTF-8
+    separator: str = ""
 
 
 def extension(name: str) -> str:
@@ -62,10 +63,12 @@ def read_sheets(path: Path, score: Callable[[Cells], float]) -> list[Sheet]:
         return [Sheet(name, cells) for name, cells in json_sheets(text, path).items()]
     try:
         head = "\n".join(text.split("\n", HEADER_ROWS)[:HEADER_ROWS])
-        cells = _parse(text, max(_SEPARATORS, key=lambda separator: score(_parse(head, separator))), strict=True)
+        separator = max(_SEPARATORS, key=lambda separator: score(_parse(head, separator)))
+        cells = _parse(text, separator, strict=True)
     except csv.Error as error:
         raise InputError(f"{path} is no valid table: {error}. Look for a stray quotation mark.") from None
-    return [Sheet("", cells, encoding=decoded.encoding.removeprefix("utf_8").removeprefix("ascii"))]
+    encoding = "" if "utf_8" in decoded.could_be_from_charset or content.isascii() else decoded.encoding
+    return [Sheet("", cells, encoding=encoding, separator=separator)]
 
 
 def _parse(text: str, separator: str, strict: bool = False) -> Cells:

@@ -50,9 +50,9 @@ def _split_column(table: Table, free: list[int], options: BuildOptions) -> int |
 
 
 def _is_switch(table: Table, at: int) -> bool:
-    """Such as `is_test`, but not `test result`."""
+    """Such as `is_test`. A `test` is more likely a result, and what `is_valid` need not be held out."""
     words = [word for word in names.tokens(table.header[at]) if word not in ("is", "in", "for")]
-    is_named = bool(names.split_value(" ".join(words))) and words != ["valid"]
+    is_named = bool(names.split_value(" ".join(words))) and words != ["valid"] and table.keys[at] != "test"
     return is_named and all(names.plain_number(value).lower() in _YES + _NO for value in set(table.columns[at]))
 
 

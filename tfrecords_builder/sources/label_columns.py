@@ -6,14 +6,17 @@ import enum
 import re
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
 from tfrecords_builder import names
 from tfrecords_builder.errors import InputError
 from tfrecords_builder.options import BuildOptions
-from tfrecords_builder.sources.marks import is_mark_column, is_one_hot
+from tfrecords_builder.rows import PRESENT
+from tfrecords_builder.sources.marks import is_mark_column, is_one_hot, mark_of
 from tfrecords_builder.sources.table_formats import GENERIC, column_key
 from tfrecords_builder.sources.tables import Table
 
-_MAX_CLASSES = 20
+_FEW_CLASSES, _MAX_CLASSES, _SAMPLE = 5, 20, 5000
 _BOOKKEEPING_VALUES = "m f male female|l r left right od os|ap pa lateral frontal ll cc mlo"
 
 
@@ -52,16 +55,17 @@ def is_bookkeeping(table: Table, at: int) -> bool:
     if len(values) > 1 and any(values <= set(kind.split()) for kind in _BOOKKEEPING_VALUES.split("|")):
         return True
     header = table.header[at]
-    is_initial = len(header) == 1 and is_mark_column(table.columns[at])  # ODIR's H is hypertension
-    return (
-        not header or (names.has_word(header, names.BOOKKEEPING_WORDS) and not is_initial) or names.is_id_header(header)
-    )
+    if header and is_mark_column(table.columns[at]):  # `Heart size` and ODIR's `H` are findings
+        words = set(names.tokens(header)) - {"patient", "is", "image", "adjudicated", "id"}
+        return len(header) > 1 and words <= set(names.BOOKKEEPING_WORDS.split())
+    return not header or names.has_word(header, names.BOOKKEEPING_WORDS) or names.is_id_header(header)
 
 
 def could_be_labels(column: Sequence[str]) -> bool:
     counts = classes_in(column)
     findings = {part for text in counts for part in text.split("|")}
-    return 1 < len(findings) <= min(_MAX_CLASSES, max(2, counts.total() / 2))
+    are_ids = len(findings) > _FEW_CLASSES and names.look_like_ids(findings)
+    return 1 < len(findings) <= min(_MAX_CLASSES, max(2, counts.total() / 2)) and not are_ids
 
 
 def find_labels(table: Table, taken: Collection[int], options: BuildOptions) -> LabelColumns | None:
@@ -75,26 +79,45 @@ def find_labels(table: Table, taken: Collection[int], options: BuildOptions) -> 
 
     free = [at for at in range(len(keys)) if at not in taken and any(table.columns[at])]
     telling = [at for at in free if not is_bookkeeping(table, at)]
-    marks = [at for at in telling if is_mark_column(table.columns[at])]
-    if len({re.sub(r"\d+$", "", keys[at]) for at in marks}) == 1 and not re.match("col|class|grade", keys[marks[0]]):
-        marks = []  # r1, r2 and r3 are readers, not findings
-    is_exclusive = len(marks) > 1 and is_one_hot([table.columns[at] for at in marks])
-    named = [at for at in free if keys[at] in GENERIC.label] or [
-        at
-        for at in free
-        if names.has_word(table.header[at], names.LABEL_WORDS)
-        if could_be_labels(table.columns[at]) and not (at in marks and len(marks) > 1)
-    ]
-    if named and not (is_exclusive and set(named) <= set(marks)):
+    all_marks = [at for at in free if table.header[at] and is_mark_column(table.columns[at])]
+    marks = [at for at in all_marks if at in telling]
+    named = [at for at in free if keys[at] in GENERIC.label]
+    for candidates in (marks, all_marks):
+        if len(candidates) > 1 and set(named) <= set(candidates) and is_one_hot([table.columns[c] for c in candidates]):
+            return LabelColumns(candidates, Certainty.MARKS, are_marks=True)
+    if named:
         return LabelColumns([_choose(table, named, free, Certainty.NAME)], Certainty.NAME)
-    others = [at for at in telling if at not in marks and could_be_labels(table.columns[at])]
-    if len(marks) > 1 and (is_exclusive or len(marks) > 2 or not others):
-        return LabelColumns(marks, Certainty.MARKS, are_marks=True)
-    if len(free) == 1 and telling and re.fullmatch(r"column \d", table.header[free[0]]):
+
+    others = [at for at in free if at not in marks and could_be_labels(table.columns[at])]
+    hinted = [at for at in others + marks * (len(marks) == 1) if names.has_word(table.header[at], names.LABEL_WORDS)]
+    if hinted and len(marks) <= 2:
+        return LabelColumns([_choose(table, hinted, free, Certainty.NAME)], Certainty.NAME)
+    others = [at for at in others if at in telling]
+    if len(marks) > 1:
+        return _findings_or_doubt(table, marks, others)
+    if len(free) == 1 and re.fullmatch(r"column \d", table.header[free[0]]):
         return LabelColumns(free, Certainty.NAME)  # a list of files and labels
-    if candidates := sorted(marks + others):
+    last_resorts = [at for at in free if names.has_word(table.header[at], "y quality gradable position size")]
+    if candidates := marks + others or [at for at in last_resorts if could_be_labels(table.columns[at])]:
         return LabelColumns([_choose(table, candidates, [], Certainty.ONLY_CANDIDATE)], Certainty.ONLY_CANDIDATE)
     return None
+
+
+def _findings_or_doubt(table: Table, marks: list[int], others: list[int]) -> LabelColumns:
+    """Columns of marks are findings, unless they go together as readers' opinions do, or another column competes."""
+    ticks = np.array([[mark_of(cell) == PRESENT for cell in table.columns[at][:_SAMPLE]] for at in marks])
+    ticks = ticks[ticks.std(axis=1) > 0]
+    are_alike = len(ticks) > 1 and len(table.lines) >= _MAX_CLASSES and np.corrcoef(ticks).min() > 0.6
+    are_readers = are_alike or all(names.has_word(table.header[at], names.READER_WORDS) for at in marks)
+    if not (others or are_readers):
+        return LabelColumns(marks, Certainty.MARKS, are_marks=True)
+    listed = ",".join(table.header[at] for at in marks)
+    rival = others[0] if others else marks[0]
+    raise Undecided(
+        f"The labels in {table.path} could be {table.header[rival]!r} alone ({describe_counts(table.columns[rival])}), "
+        f"or several findings. Pass --label_column={table.header[rival]!r} or --label_column={listed!r}.",
+        Certainty.MARKS,
+    )
 
 
 def _given(table: Table, options: BuildOptions) -> LabelColumns | None:
@@ -112,7 +135,7 @@ def _given(table: Table, options: BuildOptions) -> LabelColumns | None:
 def _choose(table: Table, candidates: list[int], free: list[int], certainty: Certainty) -> int:
     """The one candidate, or the most legible of several that say the same."""
     keys, columns = table.keys, table.columns
-    if len({keys[at] for at in candidates}) == 1 < len(candidates):
+    if len({table.header[at].casefold() for at in candidates}) == 1 < len(candidates):
         raise InputError(f"{table.path} has two columns named {table.header[candidates[0]]!r}. Rename or remove one.")
     order = {key: place for place, key in enumerate(GENERIC.label)}
     best, *rest = sorted(candidates, key=lambda at: (not classes_in(columns[at]), order.get(keys[at], len(order))))
@@ -131,7 +154,8 @@ def _choose(table: Table, candidates: list[int], free: list[int], certainty: Cer
     ]
     for rival in rivals:
         pairs = {pair for pair in zip(columns[best], columns[rival], strict=True) if not names.is_no_label(pair[1])}
-        if not len(pairs) == len(dict(pairs)) == len({second for _, second in pairs}):
+        is_renamed = len(pairs) == len(dict(pairs)) == len({second for _, second in pairs})
+        if not is_renamed or any(first != second and second in dict(pairs) for first, second in pairs):
             readings = " or ".join(f"{table.header[at]!r} ({describe_counts(columns[at])})" for at in (best, rival))
             remedy = "Choose with --label_column, which also takes several columns of 0 and 1."
             raise Undecided(

@@ -15,7 +15,7 @@ from tfrecords_builder.sources import folders
 from tfrecords_builder.sources.matching import FileIndex, ListedPaths, ending, listed_path, path_key
 from tfrecords_builder.sources.table_formats import GENERIC
 from tfrecords_builder.sources.tables import Table
-from tfrecords_builder.sources.unfolding import one_image_a_row
+from tfrecords_builder.sources.unfolding import one_image_a_row, one_side_a_row
 
 _SAMPLE, _NAME_PARTS, _FOLDER_PARTS = 2000, 4, 6
 _ByKey = dict[str, list[Row]]
@@ -153,6 +153,10 @@ class Linker:
             return None
         _, at, through, by_key = best
         images = [by_key.get(_key(cell), []) for cell in table.columns[at]]
+        if sided := one_side_a_row(table):
+            key_column = sided.header.index(table.header[at]) if table.header[at] in sided.header else 0
+            if (narrowed := _by_side(sided, key_column, images * 2)) != images * 2:
+                return Link(sided, key_column, narrowed, through)
         return Link(table, at, _by_side(table, at, images), through)
 
     def _clues(self, linked: Sequence[Link]) -> Iterator[tuple[str, str, _ByKey]]:

@@ -26,7 +26,7 @@ def leave_out_masks(files: Sequence[Row]) -> None:
     known = set(stems)
     kinds = collections.defaultdict(list)
     for file, stem in zip(files, stems, strict=True):
-        folder = file.path.rpartition("/")[0]
+        folder = _folder(file)
         if _is_mask_folder(folder) or ((ending := _MASK_ENDING.search(stem)) and stem[: ending.start()] in known):
             file.left_out = _REASON
         else:
@@ -36,12 +36,20 @@ def leave_out_masks(files: Sequence[Row]) -> None:
     if not drawn or len(drawn) == len(common):
         return
     others = {part for kind in kinds.keys() - drawn for _, stem in kinds[kind] for part in (stem, _serial(stem))}
+    neighbours = collections.Counter(_folder(file) for kind in kinds.keys() - drawn for file, _ in kinds[kind])
     for kind in drawn:
-        own = [stem for _, stem in kinds[kind]]
-        partners = sum(not others.isdisjoint((stem, _serial(stem) or stem, *_shortened(stem))) for stem in own)
-        if partners > len(own) / 2 or names.has_word(f"{kind[0]} {kind[1]}", _MASK_WORDS):
+        partners = sum(
+            0 < neighbours[_folder(file)] <= _SAMPLE
+            or not others.isdisjoint((_serial(stem) or stem, stem, *_shortened(stem)))
+            for file, stem in kinds[kind]
+        )
+        if partners > len(kinds[kind]) / 2 or names.has_word(f"{kind[0]} {kind[1]}", _MASK_WORDS):
             for file, _ in kinds[kind]:
                 file.left_out = _REASON
+
+
+def _folder(file: Row) -> str:
+    return file.path.rpartition("/")[0]
 
 
 @functools.lru_cache(maxsize=4096)

@@ -20,7 +20,9 @@ def read_medmnist(path: Path, scratch: Path | None) -> Listing:
     """The images are unpacked into `scratch` and mapped, not loaded. Without it, only the labels are read."""
     name = path.stem.lower()
     # Of MedMNIST's sets only the retina's numbers are grades, and only the breast's 0 (malignant) is the disease.
-    listing = Listing([], numbers_are_grades=name.startswith("retina") if "mnist" in name else None)
+    listing = Listing(
+        [], has_fixed_classes=True, numbers_are_grades=name.startswith("retina") if "mnist" in name else None
+    )
     listing.positive_class = "0" if name.startswith("breastmnist") else None
     try:
         with zipfile.ZipFile(path) as archive:

@@ -117,6 +117,7 @@ def merge_tables(readings: Sequence[Reading], listing: Listing, options: BuildOp
     merger.finish()
     listing.rows += [row for row in merger.listed if row.image is None]
     listing.label_origin = " and ".join(f"{r.label_name!r} in {r.table.name}" for r in labelled[:3])
+    listing.has_fixed_classes = bool(marked)
     listing.numbers_are_grades = _named_as_grades([reading.label_name for reading in labelled])
     is_joined = any(reading.table.format.several_labels for reading in labelled) and not options.label_column
     if is_joined or any("|" in row.label for row in merger.listed):

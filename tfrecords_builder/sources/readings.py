@@ -39,12 +39,14 @@ def plan_readings(found: Found, index: FileIndex, options: BuildOptions, has_cla
         is_needed = options.labels and not any(link.table.path == table.path for link in links)
         if is_needed or (is_labelled and not has_labels and options.format != "unlabelled" and len(table.lines) > 2):
             raise InputError(f"{table.path}: {reason} To use no label file, pass --format=folders.")
-        found.pass_over([table.name], reason, may_hold_labels(table.path))
+        found.pass_over(
+            [table.name], reason, may_hold_labels(table.path) or len(table.lines) >= min(20, len(index.files))
+        )
     if not (has_labels or has_class_folders or options.format in ("unlabelled", "folders")):
         _refuse_unread(readings, found, options)
-    found.notes[:0] = map(_account, readings[:_TABLES_DESCRIBED])
+    found.notes[:0] = [note for reading in readings[:_TABLES_DESCRIBED] for note in _account(reading)]
     if rest := readings[_TABLES_DESCRIBED:]:
-        found.notes.insert(_TABLES_DESCRIBED, f"Also read: {', '.join(r.table.name for r in rest)[:300]}.")
+        found.notes.append(f"Also read: {', '.join(r.table.name for r in rest)[:300]}.")
     return readings
 
 
@@ -123,13 +125,14 @@ def _refuse_repeated_names(readings: Sequence[Reading]) -> None:
 
 
 def _take_titles_for_classes(readings: Sequence[Reading]) -> None:
-    """Bare lists such as `normal.txt` and `covid.txt`, if one of them is plainly the healthy class."""
+    """Bare lists such as `normal.txt` and `covid.txt`: those of one file, or if one is plainly the healthy class."""
     titles = {
         reading: " ".join(word for word in re.split(r"[\s_]+", reading.table.title) if not names.split_named(word))
         for reading in readings
         if len(reading.table.header) == 1
     }
-    if len(set(titles.values())) > 1 and any(map(names.is_negative, titles.values())):
+    are_parts = len({reading.table.path for reading in titles}) == 1 and not re.search(r"\d", "".join(titles.values()))
+    if len(set(titles.values()) - {""}) > 1 and (are_parts or any(map(names.is_negative, titles.values()))):
         for reading, title in titles.items():
             reading.list_class = title
 
@@ -138,9 +141,16 @@ def _refuse_unread(readings: Sequence[Reading], found: Found, options: BuildOpti
     way_out = "To build without labels, pass --format=unlabelled."
     for reading in readings:
         table = reading.table
-        unread = [at for at in reading.extras.values() if not is_bookkeeping(table, at) or table.keys[at] in "xy"]
-        unread = [at for at in unread if classes_in(table.columns[at]) and not names.look_like_ids(table.columns[at])]
-        unread += [at for at in reading.extras.values() if re.search(r"(reader|rater|grader|rad)\d", table.keys[at])]
+        unread = [
+            at
+            for at in reading.extras.values()
+            if at != reading.link.column and classes_in(table.columns[at])
+            if not (is_bookkeeping(table, at) or names.look_like_ids(table.columns[at]))
+            or (
+                names.has_word(table.header[at], f"x y {names.READER_WORDS}")
+                and not names.is_id_header(table.header[at])
+            )
+        ]
         if unread:
             example = next(filter(None, table.columns[unread[0]]), "")
             raise InputError(
@@ -154,7 +164,7 @@ def _refuse_unread(readings: Sequence[Reading], found: Found, options: BuildOpti
         raise InputError(f"No labels were found in {options.input}, but {found.doubts[0]} {way_out}")
 
 
-def _account(reading: Reading) -> str:
+def _account(reading: Reading) -> list[str]:
     table, link = reading.table, reading.link
     read = {"images": table.header[link.column] + (f", matched to {link.through}" if link.through else "")}
     read |= {"labels": reading.label_name or reading.list_class}
@@ -163,10 +173,11 @@ def _account(reading: Reading) -> str:
     details = "; ".join(f"{role}: {name}" for role, name in read.items() if name)
     sentences = [f"Read {table.name} ({details if table.format.name == GENERIC.name else table.format.name})."]
     if count := sum(not images for images in link.images):
-        sentences.append(f"{count:,} rows name no image and were passed over.")
-    rivals = [name for name, at in reading.extras.items() if could_be_labels(table.columns[at])]
+        sentences.append(f"{count:,} rows of {table.name} name no image and were passed over.")
+    further = {table.header[at]: at for at in reading.extras.values() if at != link.column}
+    rivals = [name for name, at in further.items() if could_be_labels(table.columns[at])]
     if rivals:
         sentences.append(f"Not taken as labels or splits (see --label_column, --split_column): {', '.join(rivals)}.")
-    if others := [name for name in reading.extras if name not in rivals]:
+    if others := [name for name in further if name not in rivals]:
         sentences.append(f"Further columns (see --label_column, --patient_column): {', '.join(others)[:400]}.")
-    return " ".join(sentences)
+    return sentences

@@ -40,7 +40,7 @@ class Table:
 
     def named(self, column: str) -> int | None:
         """The column that a flag names."""
-        if column in self.header:
+        if column and column in self.header:
             return self.header.index(column)
         return self.first(column_key(column)) if column_key(column) else None
 
@@ -63,9 +63,19 @@ def read_tables(path: Path, shown: str, options: BuildOptions, is_file: IsFile) 
             notes.append(f"Not used: {name}, which is hidden. Unhide it to use it.")
         elif options.sheets and len(sheets) > 1 and sheet.name.casefold() not in map(str.casefold, options.sheets):
             notes.append(f"Not used: {name}, which --sheets does not name.")
-        elif table := _table(sheet, path, name, options, wanted, names_image):
+        elif table := _table(_with_whole_names(sheet, is_file), path, name, options, wanted, names_image):
             tables.append(table)
     return tables, notes
+
+
+def _with_whole_names(sheet: Sheet, is_file: IsFile) -> Sheet:
+    """A list that is separated by spaces may have them in its file names, too."""
+    for line in sheet.cells if sheet.separator == " " else ():
+        end = next((at for at, cell in enumerate(line, 1) if has_image_extension(cell)), 0)
+        if end > 1 and not is_file(line[end - 1]):
+            start = next((at for at in range(end) if is_file(" ".join(line[at:end]))), end - 1)
+            line[start:end] = [" ".join(line[start:end])]
+    return sheet
 
 
 def _known_header(cells: Cells, wanted: set[str]) -> tuple[int, int]:
@@ -90,7 +100,8 @@ def _plausibility(head: Cells, wanted: set[str], names_image: IsFile) -> float:
     """Whether cells come out as known column names or as images, and in rows of one width."""
     start, known = _known_header(head, wanted)
     width, regular = _usual_width(head[start:])
-    known *= bool(head) and len(head[start]) >= width  # as a title's words may be known, too
+    # The words of a title, or of a longer column name, may be known too.
+    known *= bool(head) and (len(head[start]) >= width > 1 or len(head[start]) == width)
     named = sum(any(map(names_image, line)) for line in head)
     return known + (named + regular * (width > 1) / 10) / (2 * HEADER_ROWS)
 

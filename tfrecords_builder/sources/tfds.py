@@ -39,7 +39,7 @@ def read_tfds(options: BuildOptions, scratch: Path | None) -> Listing:
     if absent := [key for key in roles.values() if key and key not in features]:
         raise InputError(f"The TFDS dataset {options.input} has no feature {absent[0]!r}, only {', '.join(features)}.")
 
-    listing = Listing([])
+    listing = Listing([], has_fixed_classes=True)
     class_names = features[label_key].names if label_key else []
     try:
         for split in sorted(builder.info.splits):

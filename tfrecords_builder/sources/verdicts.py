@@ -38,7 +38,7 @@ def _are_findings(differing: list[list[Row]]) -> bool:
     for name in differing[0][0].extras:
         readers = [[entry.extras[name] for entry in entries] for entries in differing]
         everyone = {reader for own in readers for reader in own}
-        is_named = names.has_word(name, "reader annotator rater grader radiologist rad expert doctor observer user")
+        is_named = names.has_word(name, names.READER_WORDS)
         is_code = len({(entry.label, entry.extras[name]) for own in differing for entry in own}) == len(everyone)
         if is_named or (len(everyone) <= min(_MAX_READERS, len(differing)) and not is_code):
             if all(len(set(own)) == len(own) for own in readers):

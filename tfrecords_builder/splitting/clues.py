@@ -48,12 +48,20 @@ class Clue:
         }
         return bool(numbers) and 0 <= min(numbers) <= 1 and max(numbers) < 1.25 * len(numbers) + 1
 
-    def without_large_groups(self) -> "Clue":
-        """A value that far more images share than any other is a placeholder, or names a collection."""
-        limit = len(self.keys) / 2 if self.sure else min(len(self.keys) / 4, _OUTLIER * np.median(self.sizes))
-        if self.sizes.max() <= limit:
+    def without_large_groups(self, labels: np.ndarray | None = None) -> "Clue":
+        """A value that far more images share than any other is a placeholder, or names a collection or a class."""
+        usual = np.median(self.sizes)
+        limits = len(self.keys) / 4, _OUTLIER * usual
+        large = self.sizes > (min(len(self.keys) / 2, max(limits)) if self.sure else min(limits))
+        if labels is not None and not self.sure:
+            large |= (self.sizes > 5 * usual) & ((self.sizes > 1).sum() < _MIN_GROUPS / 2)
+            known = (self.codes >= 0) & (labels >= 0)
+            pairs, counts = np.unique(self.codes[known].astype(np.int64) << 32 | labels[known], return_counts=True)
+            fills_a_class = counts > np.maximum(np.bincount(labels + 1)[1:][pairs & 0xFFFFFFFF] / 2, 4 * usual)
+            large[pairs[fills_a_class] >> 32] = True
+        if not large.any():
             return self
-        is_large = (self.sizes > limit)[self.codes].tolist()
+        is_large = large[self.codes].tolist()
         return dataclasses.replace(
             self, keys=["" if large else k for k, large in zip(self.keys, is_large, strict=True)]
         )
@@ -76,7 +84,7 @@ def _pairs(codes: np.ndarray) -> int:
 def _judged(clue: Clue, labels: np.ndarray) -> Clue | None:
     """The clue, if it makes many groups that are neither the classes nor most of the images."""
     is_coarse = len(clue.sizes) < (max(3, labels.max() + 2) if clue.sure else _MIN_GROUPS)
-    if is_coarse or not any((clue := clue.without_large_groups()).keys):
+    if is_coarse or not any((clue := clue.without_large_groups(labels)).keys):
         return None
     known = (clue.codes >= 0) & (labels >= 0)
     codes, labels = clue.codes[known].astype(np.int64), labels[known]
@@ -87,22 +95,34 @@ def _judged(clue: Clue, labels: np.ndarray) -> Clue | None:
 
 
 def _column_clues(rows: Sequence[Row], labels: np.ndarray) -> Iterator[Clue]:
-    clues = []
+    clues, by_name = [], sorted(range(len(rows)), key=lambda at: rows[at].path)
     for name in dict.fromkeys(name for row in rows for name in row.extras):
-        cells = [row.extras.get(name, "") for row in rows]
-        plain = {cell: "" if names.is_no_patient(cell) else cell.removesuffix(".0") for cell in set(cells)}
-        is_id, is_code = names.is_id_header(name), names.look_like_ids(cells)
-        is_measured = sum(bool(re.fullmatch(r"-?\d*[.,]\d+", key)) for key in plain.values()) > len(plain) / 4
-        not_ids = f"{names.EQUIPMENT_WORDS} {names.LABEL_WORDS}" + f" {names.BOOKKEEPING_WORDS}" * (
-            not is_code and not is_id
-        )
-        if is_measured or (names.has_word(name, not_ids) and not names.has_word(name, "birth")):
+        clue = _column_clue(name, [row.extras.get(name, "") for row in rows])
+        if not (clue and (clue := _judged(clue, labels))):
             continue
-        is_sure = is_code or (is_id and len(plain) >= _MIN_GROUPS)
-        clue = _judged(Clue(f"the column {name!r}", [plain[cell] for cell in cells], is_sure, column=name), labels)
-        if clue and (clue.sure or (clue.is_shared and (clue.typical_size() <= _SMALL or clue.agreement > 0.5))):
+        # Large groups need a sign of being people: one label each, files in a row, or names such as K1 and K2.
+        runs = np.count_nonzero(np.diff(clue.codes[by_name])) + 1
+        is_series = len(shapes := {names.shape(key) for key in set(clue.keys) if key}) == 1 and shapes != {"#"}
+        is_plausible = clue.typical_size() <= _SMALL or clue.agreement > 0.5 or runs <= 2 * len(clue.sizes) or is_series
+        if clue.sure or (clue.is_shared and is_plausible):
             clues.append(clue)
     yield from sorted(clues, key=lambda clue: (not clue.sure, len(clue.sizes) if clue.is_shared else len(rows)))
+
+
+def _column_clue(name: str, cells: list[str]) -> Clue | None:
+    """None for measurements, and for what a column's name explains, unless its values are many long codes."""
+    plain = {cell: "" if names.is_no_patient(cell) else cell.removesuffix(".0") for cell in set(cells)}
+    if sum(bool(re.fullmatch(r"-?\d*[.,]\d+", key)) for key in plain.values()) > len(plain) / 4:
+        return None
+    is_id, is_code = names.is_id_header(name), names.look_like_ids(cells)
+    is_sure = is_code or (is_id and len(plain) >= _MIN_GROUPS)
+    if names.has_word(name, f"{names.EQUIPMENT_WORDS} {names.LABEL_WORDS}"):
+        if not is_code or len(plain) < 2 * _MIN_GROUPS:
+            return None
+        is_sure = names.has_word(name, "hospital") and is_id  # the British name for a patient's number
+    elif names.has_word(name, names.BOOKKEEPING_WORDS) and not (is_sure or names.has_word(name, "birth")):
+        return None
+    return Clue(f"the column {name!r}", [plain[cell] for cell in cells], is_sure, column=name)
 
 
 def _folder_clues(rows: Sequence[Row], labels: np.ndarray) -> Iterator[Clue]:
@@ -133,7 +153,12 @@ def _name_clues(rows: Sequence[Row], labels: np.ndarray) -> Iterator[Clue]:
                 > _pairs(clue.codes[clue.codes >= 0]) / 2
             )
             is_small = clue.sure or clue.typical_size() <= _SMALL or clue.agreement > 0.5
-            clue.joins = is_small and not (clue.is_counter and (is_anew or (is_alone and clue.agreement < 0.5)))
+            is_chance = is_alone and clue.sizes[clue.sizes > 1].sum() < clue.sizes.sum() / 5
+            clue.joins = (
+                is_small
+                and not is_chance
+                and not (clue.is_counter and (is_anew or (is_alone and clue.agreement < 0.5)))
+            )
             clue.sure &= not is_anew and not (is_alone and clue.is_counter)
             if clue.joins or (number == 0 and clue.typical_size() <= _MIN_GROUPS):
                 yield clue

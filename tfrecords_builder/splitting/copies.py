@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import cv2
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from tfrecords_builder.components import connect
 from tfrecords_builder.images import textures
@@ -41,19 +40,24 @@ def identical(fingerprints: np.ndarray) -> np.ndarray:
 
 def _link(described: Descriptions, pairs: np.ndarray, sets: np.ndarray, confirm: _Confirm, turned: bool) -> np.ndarray:
     """The sets, after joining those of the pairs that are confirmed. A picture gets only so many tries."""
-    joined, failures = DisjointSet(np.unique(sets[pairs]).tolist()), np.zeros(len(sets), int)
-    links = []
+    parents, failures = np.arange(len(sets)), np.zeros(len(sets), int)
+
+    def root(number: int) -> int:
+        while parents[number] != number:
+            parents[number] = parents[parents[number]]
+            number = parents[number]
+        return number
+
     for pair in pairs:
-        first, second = sets[pair].tolist()
-        if joined.connected(first, second) or failures[pair].min() >= _FAILURES:
+        first, second = map(root, sets[pair].tolist())
+        if first == second or failures[pair].min() >= _FAILURES:
             continue
         onto = align(described.codes[pair], described.places[pair]) if turned else None
         if (onto is not None or not turned) and confirm(int(pair[0]), int(pair[1]), onto):
-            joined.merge(first, second)
-            links.append((first, second))
+            parents[second] = first
         else:
             failures[pair] += 1
-    return connect(len(sets), *np.array(links, int).reshape(-1, 2).T)[sets]
+    return connect(len(sets), np.arange(len(sets)), parents)[sets]
 
 
 def find_copies(described: Descriptions, thumbnails: Thumbnails) -> np.ndarray:

@@ -8,6 +8,7 @@ from tfrecords_builder import names
 from tfrecords_builder.rows import Row
 
 _PARTS = 4
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _COMMON_SHAPE = 0.05
 _MAX_NUMBERED_GROUP = 250  # ChestX-ray14 has a patient with 184 images
 _MAX_OTHER_GROUP = 20
@@ -76,6 +77,7 @@ def by_folder_level(rows: Sequence[Row]) -> Iterator[list[str]]:
 
 def by_name_part(file_names: Sequence[str]) -> Iterator[tuple[bool, list[str]]]:
     """The names up to each of their first numbers and words, then those numbers and words alone, marked as such."""
+    file_names = [_UUID.sub(lambda match: match[0].replace("-", ""), name) for name in file_names]
     # Digits within a word count only in names that are built alike, and not in random ones.
     shapes = [re.sub(r"(?<=#)[a-z]{1,2}(?![a-z#])", "", names.shape(name)) for name in file_names]
     common = {shape for shape, n in collections.Counter(shapes).items() if n >= max(6, _COMMON_SHAPE * len(shapes))}

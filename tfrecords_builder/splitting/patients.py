@@ -34,8 +34,8 @@ def without_placeholders(ids: Sequence[str], may_be_one_patient: bool) -> list[s
     sizes = collections.Counter(text for text in ids if not names.is_no_patient(text))
     for text, size in sizes.most_common(1):
         others = [other for name, other in sizes.items() if name != text]
-        is_outlier = size > max(len(ids) / 10, _OUTLIER * statistics.median(others or [0]), 1)
-        is_universal = not others and size > max(1, len(ids) / 2) and not may_be_one_patient
+        is_outlier = size > max(len(ids) / 10, _OUTLIER * statistics.median(others or [0]), 5)
+        is_universal = not others and size > max(5, len(ids) / 2) and not may_be_one_patient
         if is_universal or (is_outlier and _PLACEHOLDER.fullmatch(text)):
             del sizes[text]
     return [text if text in sizes else "" for text in ids]
