@@ -8,7 +8,7 @@ has two ends and two sides, so the same spot can have four codes, which differ b
 import cv2
 import numpy as np
 
-COUNT = 96
+COUNT = 128
 NO_CODE = 0
 # A code's quarters are the real and the imaginary parts of the odd and of the even angular orders.
 HALF_TURN, MIRROR = np.uint64(0x0000_FFFF_0000_FFFF), np.uint64(0xFFFF_FFFF_0000_0000)

@@ -5,8 +5,8 @@ import numpy as np
 
 from tfrecords_builder.images.landmarks import COUNT, HALF_TURN, MIRROR, NO_CODE, VARIANTS
 
-_PASSES, _NEIGHBOURS, _CHUNK = 48, 2, 2**20
-_SEARCH_BITS, _PAIR_BITS = 13, 17  # in how many bits the codes of one spot may differ
+_PASSES, _NEIGHBOURS, _CHUNK = 64, 2, 2**20
+_SEARCH_BITS, _PAIR_BITS = 15, 18  # in how many bits the codes of one spot may differ
 _MIN_VOTES, _MIN_INLIERS = 2, 5
 _MAX_STRETCH, _MAX_ZOOM = 2.2, 2.5
 _NOBODY = np.iinfo(np.int64).max
