@@ -23,6 +23,7 @@ from kmae.training.fitting import CHECKPOINTS, Job
 from kmae.training.monitoring import RunLogger, SettingsFailed
 from kmae.training.settings import Calibration, Finetuning, Pretraining, Probing, Sensitivity, Triplet, Truncation
 from kmae.training.stages import STAGES, Trained
+from kmae.workflows.format_1 import plan_as_begun
 from kmae.workflows.introduction import introduction
 from tfrecords_builder import InputError
 
@@ -31,7 +32,7 @@ def run_plan(
     plan: Plan, data: ImageData, folder: Path, machines: Machines, began: float | None = None, report: bool = True
 ) -> None:
     """Trains and writes the run. A folder that was begun goes on from its checkpoints, by the plan that it stores."""
-    devices.on_writer(lambda: None if (folder / PLAN).exists() else plan.save(folder))
+    devices.on_writer(lambda: None if (folder / PLAN).exists() else plan_as_begun(plan, folder).save(folder))
     plan = Plan.load(folder)
     data = usable_data(plan, data)
     keras.utils.set_random_seed(plan.seed)
@@ -85,10 +86,11 @@ def _starting_point(plan: Plan) -> tuple[Trained, list[dict]]:
             vits_of(model)[0], (parent.seen().trained,), model, results.info.pretraining_images, results.reconstructions
         )
         return start, [] if plan.has(Pretraining) else results.stage(Pretraining.name).to_dict("records")
-    if plan.has(Pretraining) and plan.backbone not in SIZES and Published(plan.backbone).architecture.decoder:
-        model = MaskedAutoencoder.from_preset(plan.backbone, plan.image_shape, plan.precision)
+    name = f"{plan.backbone.partition('@')[0]}@{plan.revision}" if plan.revision else plan.backbone
+    if plan.has(Pretraining) and name not in SIZES and Published(name).converted.decoder:
+        model = MaskedAutoencoder.from_preset(name, plan.image_shape, plan.precision)
         return Trained(model.backbone, pretrainer=model), []
-    return Trained(ViT.from_preset(plan.backbone, plan.image_shape, precision=plan.precision, **plan.vit)), []
+    return Trained(ViT.from_preset(name, plan.image_shape, precision=plan.precision, **plan.vit)), []
 
 
 def _finish(results: evaluation.RunResults, folder: Path) -> None:

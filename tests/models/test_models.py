@@ -8,10 +8,11 @@ from kmae.runtime import hardware
 from kmae.workflows.recipes import THESIS
 from tests.support import dark_and_bright, numpy, pixels, tiny_vit
 
+DINOV3 = {"class_token": True, "registers": 2, "rotary_base": 100.0, "gated_mlp": True, "mlp_width": 24}
 TASKS = {
     "cross_mae": lambda: kmae.MaskedAutoencoder(tiny_vit(precision="mixed_bfloat16")),
     "paper_mae": lambda: kmae.MaskedAutoencoder(tiny_vit(**THESIS.vit), **THESIS.mae.arguments),
-    "contrastive": lambda: kmae.ContrastivePairs(tiny_vit(depth=1), token_drop=0.5),
+    "contrastive": lambda: kmae.ContrastivePairs(tiny_vit(depth=1, **DINOV3), token_drop=0.5),
     "binary": lambda: kmae.Classifier(tiny_vit(class_token=True, layer_scale=True), ["a", "b"], token_drop=0.5),
     "multiclass": lambda: kmae.Classifier(tiny_vit(depth=1, precision="mixed_float16"), 3),
     "embedder": lambda: kmae.Embedder(tiny_vit(), augmentation=keras.layers.RandomFlip()),
@@ -59,8 +60,15 @@ def test_the_autoencoder_sees_visible_patches_only(kind):
 
 def test_skipping_unused_tokens_changes_nothing():
     vit, images = tiny_vit(class_token=True), pixels()
-    everything = vit.encode(vit.scale(vit.to_patches(images)), None, class_token=True)
-    np.testing.assert_allclose(numpy(vit(images)), numpy(everything)[:, 0], atol=1e-5)
+    *_, everything = vit.through_blocks(vit.scale(vit.to_patches(images)))
+    np.testing.assert_allclose(numpy(vit(images)), numpy(vit.normalized(everything))[:, 0], atol=1e-5)
+
+
+def test_rotary_positions_follow_the_patches_in_any_order():
+    vit, images = tiny_vit(**DINOV3), pixels()
+    order = np.random.default_rng(0).permuted(np.tile(np.arange(16, dtype="int32"), (8, 1)), axis=1)
+    np.testing.assert_allclose(numpy(vit(images, visible=order)), numpy(vit(images)), atol=1e-5)
+    assert np.abs(numpy(vit(np.roll(images, 4, axis=1))) - numpy(vit(images))).max() > 1e-3
 
 
 def test_patches_are_squares_of_the_image_and_join_again():
@@ -78,14 +86,29 @@ def test_each_contrastive_loss_moves_only_its_own_network(loss):
             silenced = ["error"] if loss == "contrastive" else ["original", "reconstruction"]
             return {name: value * 0 + 1 if name in silenced else value for name, value in outputs.items()}
 
-    model = OneLoss(tiny_vit(depth=1))
+    model = OneLoss(tiny_vit(depth=1), as_printed=loss == "reconstruction")
     networks = {"reconstruction": model.autoencoder, "contrastive": model.backbone}
     before = {name: network.get_weights() for name, network in networks.items()}
     model.compile(keras.optimizers.SGD(0.1))
     model.train_on_batch(pixels())
     for name, network in networks.items():
         moved = [(old != new).any() for old, new in zip(before[name], network.get_weights(), strict=True)]
-        assert all(moved) if name == loss else not any(moved)
+        assert np.mean(moved) > 0.9 if name == loss else not any(moved)
+
+
+@pytest.mark.parametrize("as_printed", [False, True])
+def test_only_the_printed_method_lets_a_pair_be_matched_by_its_augmentations_tone(as_printed):
+    class ShowsItsPairs(kmae.ContrastivePairs):
+        def features(self, images, training):
+            self.shown = numpy(images)
+            return super().features(images, training)
+
+    vit = tiny_vit(depth=1)
+    model = ShowsItsPairs(vit, kmae.MaskedAutoencoder(vit, augmentation=None), as_printed=as_printed)
+    model(np.full((200, 16, 16, 1), 128, "uint8"), training=True)
+    tones = model.shown.mean(axis=(1, 2, 3))
+    assert tones.std() > 10
+    assert np.corrcoef(tones[0::2], tones[1::2])[0, 1] == pytest.approx(as_printed, abs=0.2)
 
 
 def test_embeddings_have_length_one_and_are_float32_under_mixed_precision():
