@@ -12,7 +12,16 @@ from tfrecords_builder import BuildOptions, InputError
 from tfrecords_builder.command import define_flags, from_flags, option, run_command
 
 # The run decides how images are resized, and every image is test data.
-_SKIPPED = (*OWN_BUILDER_FLAGS, "fit", "trim_border", "channels", "validation_fraction", "test_fraction", "resplit")
+_SKIPPED = (
+    *OWN_BUILDER_FLAGS,
+    "fit",
+    "trim_border",
+    "channels",
+    "validation_fraction",
+    "test_fraction",
+    "resplit",
+    "keep_splits",
+)
 
 
 @dataclasses.dataclass(frozen=True)

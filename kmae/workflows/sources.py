@@ -16,7 +16,7 @@ from tfrecords_builder import BuildOptions, Dataset, InputError, is_dataset, is_
 from tfrecords_builder.command import as_flags
 
 # These say how files are read and patients are known, so they hold for pooled folders too.
-_POOL_FLAGS = ("key_file", "group_by_name", "near_copies", "skip_bad", "compress", "workers")
+_POOL_FLAGS = ("key_file", "group_by_name", "near_copies", "keep_masks", "skip_bad", "compress", "workers")
 
 
 def check(options: TrainOptions, building: BuildOptions, machines: Machines) -> None:

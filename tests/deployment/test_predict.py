@@ -35,6 +35,15 @@ def test_the_original_files_give_the_runs_own_test_predictions(run, phantom_fold
     assert ours["probability_opacity"].between(0.4, 0.5).any()  # where the likeliest class would be the other one
 
 
+def test_a_file_that_crashes_its_decoder_gets_a_row(predictor, mixed_folder, real_data):
+    content = bytearray((real_data / "awkward" / "JPEG-LL.dcm").read_bytes())
+    content[content.index(b"\xff\xc3") + 4] = 255
+    (mixed_folder / "crashes.dcm").write_bytes(content)
+    errors = predictor.predict(mixed_folder).set_index("path")["error"]
+    assert "crashes" in errors["crashes.dcm"]
+    assert errors["z.png"] == ""
+
+
 def test_a_bad_file_gets_a_row_and_a_formula_stays_text(run, mixed_folder, tmp_path):
     counts = kmae.predict_files(run, mixed_folder, tmp_path / "out.csv", embeddings=True)
     table = pd.read_csv(tmp_path / "out.csv", index_col="path")

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -17,6 +19,10 @@ def with_column(name, of_patient):
     [
         ("remark", [f"seen by Dr {number}" for number in range(40)]),
         ("record", [str(10_000 + number) for number in range(40)]),
+        ("NHS number", [str(9_990_000_000 + number % 4) for number in range(40)]),
+        ("Pt", ["Ashton", "Bradley"] * 20),
+        ("sex", ["Ashton", "Bradley"] * 20),
+        ("age", [str(1_000_000 + number % 4) for number in range(40)]),
         ("PatientID", ["P1", "P2"] * 20),
         ("subject", ["P1", "P2"] * 20),
         ("study_date", ["2020-03-01", "2020-03-02"] * 20),
@@ -28,9 +34,25 @@ def test_identifying_columns_are_withheld(name, values):
     assert withheld_columns(split) == [name]
 
 
-@pytest.mark.parametrize("name", ["Patient Gender", "covid", "ViewPosition"])
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("Patient Gender", ["F", "M"]),
+        ("ViewPosition", ["AP", "PA"]),
+        ("age_approx", ["35.0", "60.0"]),
+        ("Age", ["058Y", "061Y"]),
+    ],
+)
+def test_sex_age_and_view_are_shown_without_a_stray_value(name, values):
+    split = with_column(name, values * 20 + ["Ashton"] * 5)
+    assert set(subgroups(split)[name].categories) == {*values, "(missing)"}
+
+
+@pytest.mark.parametrize("name", ["scanner", "covid"])
 def test_values_of_fewer_than_five_patients_are_pooled(name):
     split = with_column(name, ["a"] * 20 + ["b"] * 5 + ["rare"] * 4 + [""] * 3 + [None] * 3)
+    assert name not in subgroups(split)
+    split = dataclasses.replace(split, public_columns=(name,))
     assert list(subgroups(split)[name].categories) == ["(missing)", "a", "b", "(other)"]
 
 
