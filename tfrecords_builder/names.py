@@ -22,7 +22,8 @@ _UNLABELLED = re.compile(
     r"(label|read|review|grad|sort|classif|annotat|check|assess|assign|report|rat|do|determin|decid|confirm|defin)"
     r"(e|y|l?ed|ied|ne|l?ing|e?able|ion)?( yet| images| data)?"
     r"|to ?do|no ?labels?|unknown|unk|tb[dc]|pending|awaiting|missing|skip(ped)?|placeholder|later|in progress|x{3,}"
-    r"|not (available|applicable|known|specified)|unspecified|unsure|not sure|unclear|don ?t know|(please )?select( one)?"
+    r"|not (available|applicable|known|specified)|unspecified|unsure|not sure|unclear"
+    r"|don ?t know|(please )?select( one)?"
 )
 _MISSING = re.compile(r"|n a|na|nan|null|unknown")
 _ID_WORDS = "id ids uid no nr num number code key mrn accession patient subject case study lesion person participant pt"
@@ -71,7 +72,7 @@ def side_key(word: str) -> str:
 
 def id_key(text: str) -> str:
     """One spelling for an id, whatever its letter case and leading zeros."""
-    return re.sub(r"(?<!\d)0+(?=\d)", "", text.casefold())
+    return re.sub(r"(?<!\d)0+(?=\d)", "", unicodedata.normalize("NFKC", text).casefold())
 
 
 def is_id_header(name: str) -> bool:
@@ -111,7 +112,7 @@ def simplified(name: str) -> str:
 @functools.lru_cache(maxsize=4096)
 def split_named(name: str) -> str:
     """The split that a name such as `val`, `trainLabels.csv` or `b. Testing Set` speaks of, or nothing."""
-    parts = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
+    parts = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", unicodedata.normalize("NFKC", name))
     splits = {_SPLIT_WORDS[part.lower()] for part in parts if part.lower() in _SPLIT_WORDS}
     if splits == {TRAIN, VALIDATION}:
         return TRAIN

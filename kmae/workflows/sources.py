@@ -53,7 +53,8 @@ def flag_file(options: TrainOptions, building: BuildOptions, skip: Collection[st
     """Flags that repeat the run from any working directory, into a new folder."""
     paths: Any = {name: (path := getattr(options, name)) and absolute(path) for name in ("data", "pretrained")}
     options = dataclasses.replace(options, pretrain_data=tuple(map(absolute, options.pretrain_data)), **paths)
-    building = dataclasses.replace(building, labels=tuple(map(absolute, building.labels)))
+    earlier = building.keep_splits and absolute(building.keep_splits)
+    building = dataclasses.replace(building, labels=tuple(map(absolute, building.labels)), keep_splits=earlier)
     return "\n".join([*as_flags(options, skip=["output", *skip]), *changed_flags(building, OWN_BUILDER_FLAGS), ""])
 
 

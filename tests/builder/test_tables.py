@@ -229,6 +229,7 @@ def with_labels(*labels, header="label"):
             "--blank",
         ),
         (with_labels(*["normal", "glaucoma"] * 17, "glacuoma", "normal"), "'glacuoma'.*misspelling of 'glaucoma'"),
+        (with_labels(*["normal", "sick"] * 17, "normal, see note", "sick"), "'normal, see note'"),
         (with_labels("normal", "tumor", "tumour"), "misspelling"),
         (with_labels(0, 1, 2, 9), "'9'.*--missing=9"),
         (with_labels(0, 1, -99, 999), "99'.*--missing"),

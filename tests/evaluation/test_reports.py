@@ -1,4 +1,5 @@
 import base64
+import dataclasses
 import re
 from dataclasses import replace
 from html.parser import HTMLParser
@@ -50,6 +51,7 @@ def scored(test, **info):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder, results = tmp_path_factory.mktemp("run"), run_results(AWKWARD, skill=1.0)
+    results = dataclasses.replace(results, test=dataclasses.replace(results.test, public_columns=("=view/../x",)))
     images = results.test.images
     images["=view/../x"] = np.where(images["group"] % 3, "=front", "side")
     images["remark"] = "secret_remark_" + images["group"].astype(str)

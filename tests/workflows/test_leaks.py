@@ -25,7 +25,7 @@ def write_visit(folder, seed):
 def test_pseudonyms_of_another_key_are_refused_until_the_user_decides(run, tmp_path):
     own, other = (BuildOptions(key_file=str(tmp_path / name)) for name in ("key", "new key"))
     finished, later = (
-        run(own, data=str(write_visit(tmp_path / "first", 0)), experiment="supervised"),
+        run(own, data=str(write_visit(tmp_path / "first", 0)), experiment="bce"),
         write_visit(tmp_path / "later", 1),
     )
 
@@ -71,7 +71,7 @@ def test_only_harmless_and_named_columns_reach_the_report(options, phantom_folde
     ]
     write_table(tmp_path / "labels.csv", [["file", "label", "Pt", "scanner", "sex"], *lines])
     building = BuildOptions(labels=tmp_path / "labels.csv", subgroups=("Scanner",), test_fraction=0.3)
-    changes = {"data": str(phantom_folder), "output": str(tmp_path / "run"), "experiment": "supervised"}
+    changes = {"data": str(phantom_folder), "output": str(tmp_path / "run"), "experiment": "bce"}
     finished = kmae.run_experiment(dataclasses.replace(options, **changes), building)
     page = (finished.path / "report.html").read_text()
     assert ("Ashton" in page, "Omega" in page, "Female" in page) == (False, True, True)

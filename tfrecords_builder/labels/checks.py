@@ -54,10 +54,13 @@ def check_classes(listing: Listing, options: BuildOptions) -> None:
     if code := _missing_code(counts):
         raise InputError(
             f"In {origin}, {counts[code]:,} images have the label {code!r}, which looks like a code for a missing "
-            f"value. If it is one, pass --missing={shlex.quote(code)}. If not, list all labels in --classes or --grades."
+            f"value. If it is one, pass --missing={shlex.quote(code)}. If not, list all in --classes or --grades."
         )
     for usual, odd in itertools.combinations([name for name, _ in counts.most_common(_MAX_COMPARED)], 2):
-        if _is_misspelt(odd, usual, is_rare=counts[odd] <= max(1, _RARE * counts[usual]) < counts[usual]):
+        is_remark = counts[odd] == 1 <= _RARE * counts[usual] and set() < set(names.words(usual)) < set(
+            names.words(odd)
+        )
+        if is_remark or _is_misspelt(odd, usual, counts[odd] <= max(1, _RARE * counts[usual]) < counts[usual]):
             example = next(row.path for row in rows if row.label == odd or odd in (row.marks or ()))
             raise InputError(
                 f"In {origin}, the label {odd!r} ({counts[odd]:,} images, such as {example}) looks like a misspelling "

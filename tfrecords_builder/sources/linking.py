@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -32,6 +33,18 @@ class Link:
     @property
     def found(self) -> set[Row]:
         return {image for images in self.images for image in images if image.image is not None}
+
+    @functools.cached_property
+    def images_by_cell(self) -> list[_ByKey]:
+        """For each column, the images of the rows that have each value."""
+        found: list[_ByKey] = []
+        for column in self.table.columns:
+            keys = {cell: _key(cell) for cell in set(column)}
+            found.append(by_key := collections.defaultdict(list))
+            for cell, images in zip(column, self.images, strict=True):
+                by_key[keys[cell]] += images
+            by_key.pop("", None)
+        return found
 
 
 class Linker:
@@ -142,6 +155,8 @@ class Linker:
             if at == given or (given is None and table.keys[at] not in GENERIC.label)
         }
         best: tuple[int, int, str, _ByKey] | None = None
+        if len(table.lines) < 2:
+            return None
         for through, header, by_key in self._clues(linked):
             for at, values in columns.items():
                 count = len(values & by_key.keys())
@@ -160,13 +175,14 @@ class Linker:
         return Link(table, at, _by_side(table, at, images), through)
 
     def _clues(self, linked: Sequence[Link]) -> Iterator[tuple[str, str, _ByKey]]:
+        """What each clue is, the column that it comes from, if any, and its images by key."""
         for link in linked:
-            for name, key, column in zip(link.table.header, link.table.keys, link.table.columns, strict=True):
-                by_key: _ByKey = collections.defaultdict(list)
-                for cell, images in zip(column, link.images, strict=True):
-                    by_key[_key(cell)] += images
-                by_key.pop("", None)
+            for name, key, by_key in zip(link.table.header, link.table.keys, link.images_by_cell, strict=True):
                 yield f"the column {name!r} of {link.table.name}", key, by_key
+        yield from ((through, "", by_key) for (through, _), by_key in self._path_clues.items())
+
+    @functools.cached_property
+    def _path_clues(self) -> dict[tuple[str, object], _ByKey]:
         clues: dict[tuple[str, object], _ByKey] = collections.defaultdict(lambda: collections.defaultdict(list))
         for file in filter(lambda file: not file.left_out, self._index.files):
             *above, name = path_key(file.path).split("/")
@@ -180,16 +196,20 @@ class Linker:
                     clues["a part of the names", (kind, at)][_key(part)].append(file)
             for count in range(2, len(words)):
                 clues["a part of the names", count][_key(" ".join(words[:count]))].append(file)
-        yield from ((through, "", by_key) for (through, _), by_key in clues.items())
+        return clues
 
-    def _by_folder_path(self, table: Table) -> tuple[int, int, str, _ByKey] | None:
-        """Paths of folders, such as a study's, matched on their longest ending."""
+    @functools.cached_property
+    def _folders(self) -> tuple[FileIndex, _ByKey]:
         contents = collections.defaultdict(list)
         for file in filter(lambda file: not file.left_out, self._index.files):
             parts = file.path.split("/")
             for depth in range(1, min(len(parts), _FOLDER_PARTS + 1)):
                 contents["/".join(parts[:depth])].append(file)
-        index = FileIndex([Row(folder) for folder in contents])
+        return FileIndex([Row(folder) for folder in contents]), contents
+
+    def _by_folder_path(self, table: Table) -> tuple[int, int, str, _ByKey] | None:
+        """Paths of folders, such as a study's, matched on their longest ending."""
+        index, contents = self._folders
         for at, column in enumerate(table.columns):
             keys = {cell: path_key(cell).rstrip("/") for cell in column if re.search(r"[/\\]", cell)}
             listed = ListedPaths(index, keys.values())

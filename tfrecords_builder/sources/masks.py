@@ -3,6 +3,7 @@
 import collections
 import functools
 import re
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -82,7 +83,8 @@ def _look_drawn(files: Sequence[Row]) -> bool:
 def _is_drawn(file: Row) -> bool:
     """Whether the picture is a few flat tones, in its foreground too: a scan's black background is flat as well."""
     try:
-        pixels = open_picture(str(file.image), None, NEWEST_PIXEL_RULES).pixels
+        with warnings.catch_warnings(action="ignore"):  # pydicom's quote header values
+            pixels = open_picture(str(file.image), 256, NEWEST_PIXEL_RULES).pixels
     except UnreadableImage:
         return False
     step = max(1, min(pixels.shape[:2]) // 128)

@@ -111,7 +111,7 @@ def _assign_labels(readings: Sequence[Reading], options: BuildOptions, has_class
         elif reading in undecided:
             raise undecided[reading]
         else:
-            labelled_at = dict.fromkeys(images, own) | labelled_at
+            labelled_at |= {image: own for image in images if image not in labelled_at}
     if not labelled_at and not has_class_folders:
         _take_titles_for_classes(readings)
 
