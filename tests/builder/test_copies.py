@@ -1,4 +1,5 @@
 import io
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from experiments.benchmarks.copies import CHANGES, measure
 from kmae.data.phantoms import draw_phantom
 from tests.builder.samples import digest, manifest, picture
-from tfrecords_builder import Identities, find_images
+from tfrecords_builder import Identities, find_images, verify
 from tfrecords_builder.components import connect
 from tfrecords_builder.images.fingerprints import BITS
 from tfrecords_builder.splitting.likeness import MAX_DIFFERING_BITS, alike_pairs
@@ -116,3 +117,14 @@ def test_altered_copies_of_real_images_are_found(real_data, name):
     found, merged, distinct = measure(real_data / "suite" / name / "images", count=400)
     assert np.mean(list(found.values())) >= 0.97
     assert name == "breast" or merged <= 2 < distinct  # its frames of one examination are copies
+
+
+def test_the_stored_dataset_of_format_2_still_recognises_its_pictures(images, built):
+    """The fixture is never regenerated: stored landmarks have to match those of later versions."""
+    stored = verify(Path(__file__).parents[1] / "fixtures/dataset-format-2")
+    for number, pixels in enumerate(stored.read(np.arange(len(stored)))):
+        Image.fromarray(np.rot90(pixels[:, ::-1, 0], number)).save(images / f"{digest(number)}.png")
+    training = np.flatnonzero(stored.index["split"] == "train")
+    copies = built(only_split="test")
+    found = copies.index.path[copies.overlaps(stored.identities(training))]
+    assert set(found) == {f"{digest(number)}.png" for number in training.tolist()}

@@ -3,13 +3,12 @@
 import dataclasses
 import hashlib
 import os
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from tfrecords_builder.errors import InputError
+from tfrecords_builder.errors import DAMAGE, InputError
 from tfrecords_builder.images import textures
 from tfrecords_builder.images.descriptions import Descriptions
 from tfrecords_builder.splitting.patients import patient_key
@@ -67,7 +66,7 @@ class Identities:
                 return cls(
                     **{field.name: arrays[field.name] for field in dataclasses.fields(cls) if field.name in arrays}
                 )
-        except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        except DAMAGE as error:
             raise InputError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from None
 
     @classmethod

@@ -6,19 +6,19 @@ import hashlib
 import itertools
 import json
 import os
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfrecords_builder.errors import InputError, OtherKey
+from tfrecords_builder.errors import DAMAGE, InputError, OtherKey
 from tfrecords_builder.images.png import decode_png
 from tfrecords_builder.images.preprocessing import Preprocessing, resize
 from tfrecords_builder.images.textures import texture
 from tfrecords_builder.images.thumbnails import Thumbnails
 from tfrecords_builder.labels.task import TaskKind
+from tfrecords_builder.options import MAX_IMAGE_SIZE, MIN_IMAGE_SIZE
 from tfrecords_builder.splitting.copies import copies_between
 from tfrecords_builder.splitting.identities import NO_KEY, UNRECORDED_KEY, Identities
 from tfrecords_builder.splitting.patients import PSEUDONYM_PREFIX
@@ -45,7 +45,7 @@ class Dataset:
             self._open()
         except InputError:
             raise
-        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        except DAMAGE as error:
             raise InputError(f"The summary or index of {self.path} is damaged ({error}). {_REMEDY}") from None
 
     def _open(self) -> None:
@@ -75,6 +75,12 @@ class Dataset:
             self.labels: np.ndarray = numbers["labels"]
             self._columns = {**text["columns"], "group": numbers["groups"], **text["extras"]}
             self._thumbnails = Thumbnails(self.path / layout.THUMBNAILS, numbers["thumbnails"]) if version > 1 else None
+        if any(
+            len(self._columns[name]) != len(self) for name in {*self._columns, "path", "split", "patient", "source"}
+        ):
+            raise ValueError("its columns differ in length")
+        if not (MIN_IMAGE_SIZE <= self.image_shape[0] <= MAX_IMAGE_SIZE and self.image_shape[2] in (1, 3)):
+            raise ValueError(f"no image has the shape {self.image_shape}")
         self.subgroups: tuple[str, ...] = tuple(self.summary.get("subgroups", ()))  # columns that the user made public
         self.extra_columns: tuple[str, ...] = tuple(text["extras"])
 
