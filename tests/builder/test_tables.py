@@ -145,9 +145,10 @@ def test_findings_read_the_same_in_any_shape(tmp_path_factory, found, shape):
     assert read("", labels=path)[0] == {name: "|".join(own) for name, own in pairs}
 
 
-def test_splits_are_known_by_their_values_in_any_table(folder):
+@pytest.mark.parametrize(("training", "test"), [("Training", "TEST"), ("tr", "te"), ("development", "external test")])
+def test_splits_are_known_by_their_values_in_any_table(folder, training, test):
     save(folder / "a.csv", [["file", "label"], *PAIRS])
-    save(folder / "b.csv", [["patient", "Teil"], *([700 + p, "TEST" if p < 4 else "Training"] for p in range(18))])
+    save(folder / "b.csv", [["patient", "Teil"], *([700 + p, test if p < 4 else training] for p in range(18))])
     splits = count_labels(BuildOptions(input=str(folder)))["splits"]
     assert {name: split["images"] for name, split in splits.items()} == {"train": 28, "test": 8}
 

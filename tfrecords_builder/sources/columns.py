@@ -6,11 +6,17 @@ import dataclasses
 from tfrecords_builder import names
 from tfrecords_builder.errors import InputError
 from tfrecords_builder.options import BuildOptions
-from tfrecords_builder.rows import TEST, TRAIN
+from tfrecords_builder.rows import TEST, TRAIN, VALIDATION
 from tfrecords_builder.sources.linking import Link
 from tfrecords_builder.sources.tables import Table
 
 _YES, _NO = ("1", "true", "yes", "y", "x"), ("0", "false", "no", "n", "")
+_FURTHER_WORDS = {
+    **dict.fromkeys(["tr", "trn", "development", "derivation", "learn"], TRAIN),
+    **dict.fromkeys(["va", "vl", "tune"], VALIDATION),
+    **dict.fromkeys(["te", "ts", "tst", "eval", "evaluation", "external", "held out", "hold out", "heldout"], TEST),
+}
+_MAX_SPLITS = 6
 
 
 @dataclasses.dataclass
@@ -56,10 +62,18 @@ def _is_switch(table: Table, at: int) -> bool:
     return is_named and all(names.plain_number(value).lower() in _YES + _NO for value in set(table.columns[at]))
 
 
+def _split_of_cell(cell: str) -> str:
+    """A column may use words that would say too little as the name of a folder."""
+    return names.split_named(cell) or _FURTHER_WORDS.get(names.simplified(cell), "")
+
+
 def _holds_splits(table: Table, at: int) -> bool:
     counts = collections.Counter(value for value in table.columns[at] if not names.is_missing(value))
     is_named = table.keys[at] in table.format.split
     named = sum(n for value, n in counts.items() if (names.split_named if is_named else names.split_value)(value))
+    splits = set(map(_split_of_cell, counts)) if len(counts) <= _MAX_SPLITS else set()
+    if len(splits) > 1 and "" not in splits:
+        return True
     return table.keys[at] == "split" or named > (0 if is_named else counts.total() / 2) or _is_switch(table, at)
 
 
@@ -70,9 +84,9 @@ def read_splits(table: Table, at: int) -> list[str]:
         other = TEST if split == TRAIN else ""
         return [split if names.plain_number(cell).lower() in _YES else other for cell in column]
     for value in dict.fromkeys(column):
-        if not (names.split_named(value) or names.is_missing(value) or names.is_unlabelled(value)):
+        if not (_split_of_cell(value) or names.is_missing(value) or names.is_unlabelled(value)):
             raise InputError(
                 f"{table.path}, row {table.lines[column.index(value)]}: the split {value!r} is not train, validation "
                 "or test. Mend it, or pass --resplit."
             )
-    return list(map(names.split_named, column))
+    return list(map(_split_of_cell, column))

@@ -83,19 +83,21 @@ class Linker:
             if is_evident or (mostly and not is_chance and key not in GENERIC.label):
                 ranks[at] = (hits > 0, not is_mask, is_spelt_out, mostly, -place, hits)
                 if (is_spelt_out or (mostly and not are_numbers)) and not is_mask:
-                    files[at] = set(map(path_key, values))
+                    files[at] = set(map(self._identity, values))
         if not ranks:
             return []
         best = max(ranks, key=ranks.__getitem__)
         # Columns of other images, such as the second eye, and not the same ones under another name.
-        same = {ending(key, 1) for key in files.get(best, ())}
-        others = [
-            at
-            for at, keys in files.items()
-            if best in files and ranks[at][0] == ranks[best][0] and keys.isdisjoint(files[best])
-            if ranks[at][2] == ranks[best][2] or same.isdisjoint(ending(key, 1) for key in keys)
-        ]
-        return sorted([best, *others])
+        chosen = [best]
+        for at in files if best in files else ():
+            if ranks[at][0] == ranks[best][0] and all(files[at].isdisjoint(files[other]) for other in chosen):
+                chosen.append(at)
+        return sorted(chosen)
+
+    def _identity(self, cell: str) -> str:
+        """The name alone, unless several files have it."""
+        name = ending(key := path_key(cell), 1)
+        return key if len(self._index.ending_in(name)) > 1 else name
 
     def _images(self, table: Table, column: int) -> Iterator[list[Row]]:
         keys = {cell: self._index.key_of(cell) for cell in set(table.columns[column])}

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfrecords_builder import names
 from tfrecords_builder.components import codes_of
-from tfrecords_builder.images.signatures import without_extension
+from tfrecords_builder.images.signatures import has_image_extension, without_extension
 from tfrecords_builder.rows import Row
 from tfrecords_builder.splitting import name_keys
 
@@ -115,13 +115,15 @@ def _column_clue(name: str, cells: list[str]) -> Clue | None:
     if sum(bool(re.fullmatch(r"-?\d*[.,]\d+", key)) for key in plain.values()) > len(plain) / 4:
         return None
     is_id, is_code = names.is_id_header(name), names.look_like_ids(cells)
-    is_sure = is_code or (is_id and len(plain) >= _MIN_GROUPS)
+    is_sure = is_code or (is_id and len(plain) >= _MIN_GROUPS / 2)
     if names.has_word(name, f"{names.EQUIPMENT_WORDS} {names.LABEL_WORDS}"):
         if not is_code or len(plain) < 2 * _MIN_GROUPS:
             return None
         is_sure = names.has_word(name, "hospital") and is_id  # the British name for a patient's number
     elif names.has_word(name, names.BOOKKEEPING_WORDS) and not (is_sure or names.has_word(name, "birth")):
         return None
+    if is_code and len(plain) == len(cells) and any(map(has_image_extension, cells[:1])):  # each file's earlier name
+        plain, is_sure = {cell: name_keys.stem_of(without_extension(cell)) for cell in cells}, False
     return Clue(f"the column {name!r}", [plain[cell] for cell in cells], is_sure, column=name)
 
 

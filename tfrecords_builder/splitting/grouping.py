@@ -16,7 +16,7 @@ from tfrecords_builder.splitting.clues import Clue, find_clues
 from tfrecords_builder.splitting.patients import pseudonyms, without_placeholders
 
 _NESTED = 0.8  # the share of groups that is left when a clue fits those before it
-_MAX_FAMILY, _MIN_PER_CLASS, _MAX_NAMESAKES = 5, 4, 10
+_MAX_FAMILY, _FEW, _MIN_PER_CLASS, _MAX_NAMESAKES = 5, 12, 4, 10
 
 
 @dataclasses.dataclass
@@ -113,6 +113,9 @@ def _joined(
     if not clue.sure and (
         (has_ids and not clue.column and not clue.is_counter) or _swallows_a_class(groups, joined, rows)
     ):
+        return None
+    # A handful of folders, each with many groups in it, are more likely subtypes than people.
+    if not clue.sure and count < _FEW and count * _MAX_FAMILY < before < len(rows) / 2:
         return None
     sizes = clue.sizes[clue.sizes > 1]
     note = (

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from tfrecords_builder import names
 from tfrecords_builder.rows import Row
 
-_PARTS = 4
+_PARTS = 8
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _COMMON_SHAPE = 0.05
 _MAX_NUMBERED_GROUP = 250  # ChestX-ray14 has a patient with 184 images
@@ -16,7 +16,7 @@ _SHORT_SERIES = 10
 _LAST_PART = re.compile(r"(.*[^\s_.(-])[\s_.(-]+[^\s_.(-]+")
 
 
-def _stem(name: str) -> str:
+def stem_of(name: str) -> str:
     match = _LAST_PART.fullmatch(name)
     return match[1] if match else ""
 
@@ -57,15 +57,15 @@ def by_folder(rows: Sequence[Row]) -> list[str]:
 
 def by_stem(rows: Sequence[Row], file_names: Sequence[str]) -> list[str]:
     """Each file's name without its last part, where that may be a patient's."""
-    stems = list(map(_stem, file_names))
+    stems = list(map(stem_of, file_names))
     accepted = _patient_like(stems, rows)
     # Where a whole name comes again in another folder, the numbering starts anew in each folder.
-    repeated = {_stem(name) for name, count in collections.Counter(file_names).items() if count > 1}
+    repeated = {stem_of(name) for name, count in collections.Counter(file_names).items() if count > 1}
     keys = []
     for row, name, stem in zip(rows, file_names, stems, strict=True):
         key = stem if stem in accepted else name if name in accepted else ""
-        while _stem(key) in accepted:  # IM-0011-0001-0002 goes with IM-0011-0001
-            key = _stem(key)
+        while stem_of(key) in accepted:  # IM-0011-0001-0002 goes with IM-0011-0001
+            key = stem_of(key)
         keys.append(f"{row.path.rpartition('/')[0]}/{key}" if key and key in repeated else key)
     return keys
 
