@@ -105,6 +105,16 @@ def test_names_group_patients_but_not_classes_or_counters(pattern, size):
     assert_same_partition(groups_of(rows), np.arange(144) // size)
 
 
+def test_views_within_classes_are_no_patients_but_a_few_named_folders_are():
+    pairs = list(itertools.product(("cyst", "stone", "tumour"), ("AP", "PA", "LAT")))
+    assert (
+        len(set(groups_of([row(f"{c}_{view}_{digest(c, view, n)}.png", c) for c, view in pairs for n in range(30)])))
+        == 270
+    )
+    rows = [row(f"{SURNAMES[n // 30]}/{digest(n)}.png", "ab"[n // 90]) for n in range(180)]
+    assert_same_partition(groups_of(rows), np.arange(180) // 30)
+
+
 def test_equal_ids_share_a_split_under_any_source_and_with_any_zeros():
     pairs = [("5", "a"), ("005", "b"), ("P06", "a"), ("p6", ""), ("60", "a")]
     rows = [Row(f"{digest(pair)}.png", patient=pair[0], source=pair[1]) for pair in pairs]

@@ -13,7 +13,7 @@ from tfrecords_builder.images.signatures import has_image_extension, without_ext
 from tfrecords_builder.rows import Row
 from tfrecords_builder.splitting import name_keys
 
-_MIN_GROUPS, _SMALL, _OUTLIER = 8, 30, 20
+_MIN_GROUPS, _MIN_FOLDERS, _SMALL, _OUTLIER = 8, 6, 30, 20
 
 
 @dataclasses.dataclass(eq=False)
@@ -81,9 +81,9 @@ def _pairs(codes: np.ndarray) -> int:
     return int((sizes * (sizes - 1)).sum())
 
 
-def _judged(clue: Clue, labels: np.ndarray) -> Clue | None:
+def _judged(clue: Clue, labels: np.ndarray, least: int = _MIN_GROUPS) -> Clue | None:
     """The clue, if it makes many groups that are neither the classes nor most of the images."""
-    is_coarse = len(clue.sizes) < (max(3, labels.max() + 2) if clue.sure else _MIN_GROUPS)
+    is_coarse = len(clue.sizes) < (max(3, labels.max() + 2) if clue.sure else least)
     if is_coarse or not any((clue := clue.without_large_groups(labels)).keys):
         return None
     known = (clue.codes >= 0) & (labels >= 0)
@@ -132,7 +132,7 @@ def _folder_clues(rows: Sequence[Row], labels: np.ndarray) -> Iterator[Clue]:
         yield Clue("a small folder", small, sure=True, agreement=1)
     for keys in name_keys.by_folder_level(rows):
         keys = ["" if key == row.source else key for key, row in zip(keys, rows, strict=True)]
-        if clue := _judged(Clue("a folder", keys, names.look_like_ids(keys)), labels):
+        if clue := _judged(Clue("a folder", keys, names.look_like_ids(keys)), labels, least=_MIN_FOLDERS):
             yield clue
 
 
@@ -143,7 +143,7 @@ def _name_clues(rows: Sequence[Row], labels: np.ndarray) -> Iterator[Clue]:
     # In person1_virus_6 the word may belong to the id, so that a shorter part is less sure.
     has_wordy_stems = stems.is_shared and sum(key[-1:].isalpha() for key in stems.keys) > len(rows) / 2
     looks = codes_of([_without_class(name, row) for name, row in zip(file_names, rows, strict=True)])
-    seen = [stems.codes]
+    seen, classes = [stems.codes], ["" if row.label.isdigit() else row.label.casefold() for row in rows]
     for number, (is_alone, keys) in enumerate(name_keys.by_name_part(file_names)):
         is_sure = names.look_like_ids(keys) and not has_wordy_stems
         clue = _judged(Clue("a part of their names", keys, is_sure), labels)
@@ -155,6 +155,10 @@ def _name_clues(rows: Sequence[Row], labels: np.ndarray) -> Iterator[Clue]:
                 > _pairs(clue.codes[clue.codes >= 0]) / 2
             )
             is_small = clue.sure or clue.typical_size() <= _SMALL or clue.agreement > 0.5
+            # normal_AP and normal_PA are views of a class, however many classes there are.
+            is_small &= (
+                len({key.replace(label, "") for key, label in set(zip(keys, classes, strict=True))}) > _MIN_GROUPS / 2
+            )
             is_chance = is_alone and clue.sizes[clue.sizes > 1].sum() < clue.sizes.sum() / 5
             clue.joins = (
                 is_small

@@ -16,7 +16,7 @@ from tfrecords_builder.splitting.clues import Clue, find_clues
 from tfrecords_builder.splitting.patients import pseudonyms, without_placeholders
 
 _NESTED = 0.8  # the share of groups that is left when a clue fits those before it
-_MAX_FAMILY, _FEW, _MIN_PER_CLASS, _MAX_NAMESAKES = 5, 12, 4, 10
+_MAX_FAMILY, _FEW, _MIN_PER_CLASS, _MAX_NAMESAKES = 5, 12, 3, 10
 
 
 @dataclasses.dataclass
