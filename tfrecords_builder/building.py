@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from tfrecords_builder import audit, names
 from tfrecords_builder.audit.page import write_audit_page
@@ -48,7 +49,8 @@ def build(options: BuildOptions, preprocessing: Preprocessing | None = None) -> 
     )
     output = Path(options.output).expanduser().resolve()
 
-    with staged(output) as (folder, scratch):
+    # BLAS's own threads would spin beside the workers, over matrices too small to share out.
+    with staged(output) as (folder, scratch), threadpool_limits(1, "blas"):
         listing = list_images(options, scratch)
         task = settle_task(listing, options)
         print(*listing.notes, sep="\n", end="\n" * bool(listing.notes), flush=True)
