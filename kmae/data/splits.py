@@ -10,7 +10,7 @@ import numpy as np
 from kmae.data import sampling
 from kmae.data.store import ImageStore
 from kmae.labels import LabelSpace
-from tfrecords_builder import Dataset, Identities, InputError, is_labelled
+from tfrecords_builder import Dataset, Identities, InputError, OtherKey, is_labelled
 
 _HELD_OUT = ("validation", "test")
 
@@ -156,4 +156,7 @@ class SplitImages:
 
 
 def _overlaps(dataset: Dataset, seen: Identities, match_patients: bool) -> np.ndarray:
-    return dataset.overlaps(seen if match_patients else Identities(seen.fingerprints, np.zeros_like(seen.patients)))
+    try:
+        return dataset.overlaps(seen if match_patients else seen.without_patients())
+    except OtherKey as error:
+        raise InputError(f"{error} If the two have no patient in common, pass --nomatch_patients.") from None

@@ -13,7 +13,8 @@ class Predictions:
     """One scored split.
 
     `decisions` has the shape of `labels`, and need not be the argmax of `probabilities` (n, classes). `images` has a
-    row per image: `path`, `patient`, `source`, `group` (the unit to resample), then the user's own columns.
+    row per image: `path`, `patient`, `source`, `group` (the unit to resample), then the user's own columns. Of
+    those, `public_columns` are the ones that the user has allowed the report to show.
     """
 
     space: LabelSpace
@@ -21,6 +22,7 @@ class Predictions:
     probabilities: np.ndarray
     decisions: np.ndarray
     images: pd.DataFrame
+    public_columns: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.labels)

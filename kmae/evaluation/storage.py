@@ -47,6 +47,7 @@ def read_results(folder: str | Path) -> RunResults:
         name: Predictions(
             space=LabelSpace.from_record(split["space"]),
             images=pd.DataFrame(split["images"]),
+            public_columns=tuple(split.get("public_columns", ())),
             **part(name),
         )
         for name, split in record["splits"].items()
@@ -85,7 +86,11 @@ def _write_details(details: Path, results: RunResults) -> None:
         "info": asdict(results.info),
         "history": _plain(results.history).to_dict("list"),
         "splits": {
-            name: {"space": asdict(split.space), "images": _plain(split.images).to_dict("list")}
+            name: {
+                "space": asdict(split.space),
+                "images": _plain(split.images).to_dict("list"),
+                "public_columns": split.public_columns,
+            }
             for name, split in results.splits.items()
         },
     }

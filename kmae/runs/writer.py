@@ -72,7 +72,8 @@ def score(classifier: Classifier, data: ImageData, space: LabelSpace) -> dict[st
         if len(rows := data.labelled_rows(split)):
             probabilities, labels = outputs_and_labels(classifier, data.in_order(rows))[0], data.labels[rows]
             images = data.dataset.index.iloc[rows].drop(columns="split").reset_index(drop=True)
-            scored[split] = Predictions(space, labels, probabilities, classifier.decide(probabilities), images)
+            decisions = classifier.decide(probabilities)
+            scored[split] = Predictions(space, labels, probabilities, decisions, images, data.dataset.subgroups)
             scored["mistake_images"] = data.store.read(rows[evaluation.most_confident_mistakes(scored[split])])
     return scored
 

@@ -73,6 +73,11 @@ def _dataset(run: Run, data: Path, building: BuildOptions, scratch: Path) -> Dat
             f"{data} was resized in another way than the run's images. Give its image folder, or rebuild it with "
             f"--fit={wanted.fit} --trim_border={wanted.trim_border}."
         )
+    if dataset.summary.get("deep_images") and dataset.preprocessing.pixel_rules != wanted.pixel_rules:
+        raise InputError(
+            f"{data} has DICOM or 16-bit images, which the run's version of kmae scaled in another way. Give their "
+            "folder instead, which is then read as the run's own images were."
+        )
     return dataset
 
 

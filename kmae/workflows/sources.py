@@ -16,7 +16,7 @@ from tfrecords_builder import BuildOptions, Dataset, InputError, is_dataset, is_
 from tfrecords_builder.command import as_flags
 
 # These say how files are read and patients are known, so they hold for pooled folders too.
-_POOL_FLAGS = ("key_file", "group_by_name", "near_copies", "skip_bad", "compress", "workers")
+_POOL_FLAGS = ("key_file", "group_by_name", "near_copies", "keep_masks", "skip_bad", "compress", "workers")
 
 
 def check(options: TrainOptions, building: BuildOptions, machines: Machines) -> None:
@@ -53,7 +53,8 @@ def flag_file(options: TrainOptions, building: BuildOptions, skip: Collection[st
     """Flags that repeat the run from any working directory, into a new folder."""
     paths: Any = {name: (path := getattr(options, name)) and absolute(path) for name in ("data", "pretrained")}
     options = dataclasses.replace(options, pretrain_data=tuple(map(absolute, options.pretrain_data)), **paths)
-    building = dataclasses.replace(building, labels=tuple(map(absolute, building.labels)))
+    earlier = building.keep_splits and absolute(building.keep_splits)
+    building = dataclasses.replace(building, labels=tuple(map(absolute, building.labels)), keep_splits=earlier)
     return "\n".join([*as_flags(options, skip=["output", *skip]), *changed_flags(building, OWN_BUILDER_FLAGS), ""])
 
 

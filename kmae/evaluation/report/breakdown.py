@@ -41,7 +41,10 @@ def add_breakdown(page: Page, methods: Mapping[str, Predictions]) -> None:
             "it needs. Among many subgroups, one may stand out by chance.",
         )
     if withheld:
-        page.paragraph(f"Columns left out, as they could point at a patient or have too many values: {len(withheld)}.")
+        page.paragraph(
+            f"Columns left out, as they could point at a patient or have too many values: {len(withheld)}. To see a "
+            "harmless one here, name it in --subgroups when the dataset is built."
+        )
 
 
 def _subgroup(row: Row) -> tuple[str, str]:
