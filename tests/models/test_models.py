@@ -12,7 +12,7 @@ DINOV3 = {"class_token": True, "registers": 2, "rotary_base": 100.0, "gated_mlp"
 TASKS = {
     "cross_mae": lambda: kmae.MaskedAutoencoder(tiny_vit(precision="mixed_bfloat16")),
     "paper_mae": lambda: kmae.MaskedAutoencoder(tiny_vit(**THESIS.vit), **THESIS.mae.arguments),
-    "contrastive": lambda: kmae.ContrastivePairs(tiny_vit(depth=1, **DINOV3), token_drop=0.5),
+    "contrastive": lambda: kmae.ContrastivePairs(tiny_vit(depth=1, **DINOV3), augmentation=None, token_drop=0.5),
     "binary": lambda: kmae.Classifier(tiny_vit(class_token=True, layer_scale=True), ["a", "b"], token_drop=0.5),
     "multiclass": lambda: kmae.Classifier(tiny_vit(depth=1, precision="mixed_float16"), 3),
     "embedder": lambda: kmae.Embedder(tiny_vit(), augmentation=keras.layers.RandomFlip()),
@@ -108,7 +108,7 @@ def test_only_the_printed_method_lets_a_pair_be_matched_by_its_augmentations_ton
     model(np.full((200, 16, 16, 1), 128, "uint8"), training=True)
     tones = model.shown.mean(axis=(1, 2, 3))
     assert tones.std() > 10
-    assert np.corrcoef(tones[0::2], tones[1::2])[0, 1] == pytest.approx(as_printed, abs=0.2)
+    assert np.corrcoef(tones[0::2], tones[1::2])[0, 1] == pytest.approx(float(as_printed), abs=0.2)
 
 
 def test_embeddings_have_length_one_and_are_float32_under_mixed_precision():

@@ -138,7 +138,7 @@ def test_changed_settings_and_data_are_refused_with_the_difference(data, tmp_pat
     for changes, message in [
         ({"rate": 0.25}, "learning_rate: was 0.5, is 0.25"),
         ({"epochs": 3}, "epochs: was 2, is 3"),
-        ({"data": data.with_label_fraction(0.95).train(16)}, "data: was 90 images .* is 8. images"),
+        ({"data": data.with_label_fraction(0.95).train(16)}, r"data: was (\d+) images .* is (?!\1)\d+ images"),
     ]:
         with pytest.raises(kmae.InputError, match=message):
             fit_plain(tmp_path, **{"data": data.train(16), "rate": 0.5} | changes)

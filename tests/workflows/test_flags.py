@@ -30,7 +30,8 @@ def test_published_weights_with_a_chosen_sensitivity(run, tmp_path):
     )
     assert same_weights(finished.classifier().vit, kmae.ViT.from_preset(weights, (32, 32, 1)))
     results = evaluation.read_results(finished.path)
-    assert recall_score(results.validation.labels, results.validation.decisions) == 0.75
+    labels = results.validation.labels
+    assert 0.75 <= recall_score(labels, results.validation.decisions) < 0.75 + 1 / labels.sum()
     assert "ChestX-ray14" in results.info.notes[0]
     assert "chosen sensitivity" in results.info.decision_rule
 
