@@ -58,12 +58,11 @@ def overflow_on_the_second_device():
         model.fit(
             images, labels, sample_weight=np.repeat([0.0, 1.0], 4), batch_size=8, epochs=30, shuffle=False, verbose=0
         )
-    assert all(np.isfinite(weight).all() for weight in model.get_weights())
-    assert 0 < int(numpy(model.optimizer.iterations)) < 30
-    with kmae.all_devices(), pytest.raises(kmae.InputError, match="has the label 2"):
-        model.fit(
-            ((images, labels + np.repeat([0, 1], 4)) for _ in range(9)), steps_per_epoch=1, shuffle=False, verbose=0
-        )
+        assert all(np.isfinite(weight).all() for weight in model.get_weights())
+        assert 0 < int(numpy(model.optimizer.iterations)) < 30
+        wrong_on_the_second = ((images, labels + np.repeat([0, 1], 4)) for _ in range(9))
+        with pytest.raises(kmae.InputError, match="has the label 2"):
+            model.fit(wrong_on_the_second, steps_per_epoch=1, shuffle=False, verbose=0)
 
 
 @pytest.mark.slow
