@@ -42,5 +42,7 @@ def to_8_bits(pixels: np.ndarray) -> np.ndarray:
     full = next((2**bits - 1 for bits in _USUAL_DEPTHS if high <= 2**bits - 1), high)
     if low == high:
         return to_levels(pixels, 0, full)
-    black = low if low <= 0 else float(np.interp(low / high, (0.25, 0.5), (0, low)))
+    if low < 0:  # such as Hounsfield units, which have no depth
+        return to_levels(pixels, low, high)
+    black = float(np.interp(low / high, (0.25, 0.5), (0, low)))
     return to_levels(pixels, black, float(np.interp((high - black) / full, (0.5, 0.75), (high, full))))
