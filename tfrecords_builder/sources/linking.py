@@ -40,10 +40,11 @@ class Link:
         found: list[_ByKey] = []
         for column in self.table.columns:
             keys = {cell: _key(cell) for cell in set(column)}
-            found.append(by_key := collections.defaultdict(list))
+            by_key: _ByKey = collections.defaultdict(list)
             for cell, images in zip(column, self.images, strict=True):
                 by_key[keys[cell]] += images
             by_key.pop("", None)
+            found.append(by_key)
         return found
 
 
