@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from hypothesis import HealthCheck, settings
 import kmae  # before any test imports Keras: it picks a backend that is installed
 from tfrecords_builder import BuildOptions, build
 
+gc.freeze()  # or every collection would walk through all of TensorFlow
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=30, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -45,6 +45,7 @@ def test_a_pipeline_of_unknown_length_with_the_loss_and_probe_on_a_plain_keras_m
     assert (keras.saving.load_model(tmp_path / "model.keras").predict(images, verbose=0).argmax(axis=1) == labels).all()
 
 
+@pytest.mark.lengthy
 def test_a_layer_that_cannot_compile_augments_a_compiled_step_and_stays_out_of_the_saved_model(tmp_path):
     keras.utils.set_random_seed(0)
     images, labels = dark_and_bright()
@@ -103,6 +104,7 @@ def pretrain_with(layer):
 @needs_tensorflow
 @pytest.mark.filterwarnings("ignore:Your input ran out of data")
 @pytest.mark.parametrize("library", ["keras", "keras_cv"])
+@pytest.mark.lengthy
 def test_a_rotation_of_another_library_reaches_pretraining(library):
     layers = pytest.importorskip(library, reason="KerasCV needs Colab's Keras", exc_type=ImportError).layers
     plain, rotated = pretrain_with(layers.RandomRotation((0.2, 0.3)))

@@ -31,4 +31,4 @@ def map_in_batches(
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)  # the garbage collector may get here in one of its threads

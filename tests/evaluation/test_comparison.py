@@ -73,6 +73,7 @@ def test_methods_that_always_agree_are_not_shown_to_be_equal():
 
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=9))
+@pytest.mark.lengthy
 def test_holm_equals_statsmodels(p_values):
     np.testing.assert_allclose(holm(p_values), multipletests(p_values, method="holm")[1])
 

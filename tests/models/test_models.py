@@ -19,10 +19,10 @@ TASKS = {
 }
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[] if n == "binary" else pytest.mark.lengthy) for n in TASKS])
 def test_learns_under_plain_fit_then_saves_reloads_and_goes_on(name, tmp_path):
     keras.utils.set_random_seed(0)
-    model, (images, labels) = TASKS[name](), dark_and_bright()
+    model, (images, labels) = TASKS[name](), dark_and_bright(classes=16 if name == "contrastive" else 2)
     data = (images,) if "mae" in name or name == "contrastive" else (images, labels)
     model.compile(kmae.AdamW(3e-3))
     losses = model.fit(*data, batch_size=16, epochs=8, verbose=0).history["loss"]

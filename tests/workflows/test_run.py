@@ -46,6 +46,7 @@ def test_the_saved_model_gives_the_written_predictions_and_scores(triplet_run, p
     assert b"val_balanced_accuracy" in next((triplet_run.path / "tensorboard/finetune").iterdir()).read_bytes()
 
 
+@pytest.mark.lengthy
 def test_the_same_seed_repeats_a_run_and_no_held_out_image_is_fitted(triplet_run, run, phantom_dataset, around_fit):
     fitted = []
     around_fit(lambda model, feed: fitted.extend(batches_behind(feed).rows))
@@ -115,6 +116,7 @@ def test_multilabel_tables_train_and_are_scored_without_their_uncertain_labels(r
 
 
 @pytest.mark.skipif(not (ON_TENSORFLOW and importlib.util.find_spec("tensorflow_addons")), reason="needs Addons")
+@pytest.mark.lengthy
 def test_addons_own_function_trains_to_the_same_losses(triplet_run, run):
     theirs = pd.read_csv(run(pretrain_epochs=2, triplet_loss="addons").path / "history.csv")["loss"]
     np.testing.assert_allclose(theirs, pd.read_csv(triplet_run.path / "history.csv")["loss"], atol=1e-3)
@@ -238,6 +240,7 @@ def test_a_failed_run_removes_only_what_it_wrote(run, tmp_path, around_fit):
     assert [path.name for path in (tmp_path / "run").iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.lengthy
 def test_running_out_of_memory_names_the_flags_and_keeps_the_pretraining(run, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(kmae.BestEpoch, "on_epoch_end", lambda *_: keras.ops.zeros((2**24, 2**24)) + 1)

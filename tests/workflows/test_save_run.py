@@ -36,6 +36,7 @@ def test_a_loaded_classifier_is_never_scored_on_what_it_has_seen(saved_run, phan
     assert not (tmp_path / "refused").exists()
 
 
+@pytest.mark.lengthy
 def test_a_model_remembers_the_pretraining_of_its_backbone(phantom_dataset, resplit, tmp_path):
     own, vit = kmae.load_dataset(phantom_dataset.path, 16), tiny_vit(depth=1)
     (mae := kmae.MaskedAutoencoder(vit, decoder_depth=1)).compile()
