@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -87,12 +87,13 @@ class SplitImages:
         present = self.label_space.one_versus_rest(self.labels[self.labelled_rows(split)]) == 1
         return dict(zip(self.classes, present.sum(axis=0).tolist(), strict=True))
 
-    def seen(self, rows: np.ndarray | Sequence[int] = ()) -> dict[str, Seen]:
+    def seen(self, rows: np.ndarray | Sequence[int] = ()) -> dict[str, Callable[[], Seen]]:
         """What a model may see that trains here, on the training split and `rows`, under a digest of just that."""
         trained = np.union1d(self.rows("train"), rows).astype("int64")
         names = repr([dataset.digest for dataset in self.store.datasets]).encode()
         digest = hashlib.blake2b(names + trained.tobytes(), digest_size=8).hexdigest()
-        return {digest: Seen(self.store.identities(trained), self.store.identities(self.labelled_rows("validation")))}
+        both = trained, self.labelled_rows("validation")
+        return {digest: lambda: Seen(*map(self.store.identities, both))}  # they are large, and seldom needed
 
     def with_label_fraction(self, fraction: float, seed: int = 0) -> Self:
         """Keeps a stratified share of the training labels, at least two a class. The rest still serve pretraining."""

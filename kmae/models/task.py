@@ -179,7 +179,7 @@ def record_training(model: keras.Model, feed: Any) -> None:
     """Lets `save_run` keep what the model has learnt from out of its scores."""
     batches, nothing = batches_behind(feed), Identities.join([])
     for vit in vits_of(model):
-        vit.seen().update(batches.data.seen(batches.rows) if batches else {OWN_DATA: Seen(nothing, nothing)})
+        vit.seen().update(batches.data.seen(batches.rows) if batches else {OWN_DATA: lambda: Seen(nothing, nothing)})
 
 
 def quiet_head(logits: int, name: str) -> keras.layers.Dense:

@@ -78,8 +78,8 @@ class Run:
             model = keras.saving.load_model(self.path / name, compile=False)
         except Exception as error:
             raise InputError(f"{self.path / name} is missing or damaged. Restore it from a copy.") from error
-        for vit in vits_of(model) if (self.path / TRAINED_ON).exists() else ():
-            vit.seen().update(dict.fromkeys(vit.seen(), self.seen()))
+        for vit in vits_of(model):
+            vit.seen().update(dict.fromkeys(vit.seen(), self.seen))
         return model
 
 

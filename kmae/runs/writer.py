@@ -51,7 +51,7 @@ def write_run(
         evaluation.write_results(folder, results)
         if report:
             evaluation.write_run_report(folder, results)
-        Identities.join(trained.seen).save(folder / reader.TRAINED_ON)
+        Identities.join([data.store.identities(trained.rows), *trained.seen_before]).save(folder / reader.TRAINED_ON)
         data.store.identities(data.labelled_rows("validation")).save(folder / reader.VALIDATED_ON)
     record = {
         "format_version": reader.FORMAT_VERSION,

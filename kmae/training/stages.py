@@ -31,16 +31,17 @@ _ENOUGH_FOR_CUT_POINTS = 512  # images; unlabelled ones make up what the validat
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trained:
     backbone: ViT  # in the run's precision
-    seen: tuple[Identities, ...] = ()  # what it has trained on
+    seen_before: tuple[Identities, ...] = ()  # what it had trained on when this run began
     pretrainer: keras.Model | None = None  # the model that it was last pretrained in
     pretraining_images: int = 0
     reconstructions: Reconstructions | None = None
     features_before: np.ndarray | None = None  # of held-out images, before fine-tuning
     classifier: Classifier | None = None  # in float32
     best_epoch: int | None = None
+    rows: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, int))  # that this run has trained on
 
-    def after(self, data: ImageData, rows: np.ndarray, **changes: Any) -> "Trained":
-        return replace(self, seen=(*self.seen, data.store.identities(rows)), **changes)
+    def after(self, rows: np.ndarray, **changes: Any) -> "Trained":
+        return replace(self, rows=np.union1d(self.rows, rows), **changes)
 
 
 def pretrain(stage: Pretraining, start: Trained, job: Job) -> Trained:
@@ -51,7 +52,6 @@ def pretrain(stage: Pretraining, start: Trained, job: Job) -> Trained:
         model = pretrainer(stage, backbone, start.pretrainer)
         job.fit(stage, model, data.pretraining(schedule.batch_size, job.seed), snapshots, validation_data=validation)
     return start.after(
-        data,
         data.rows("train"),
         backbone=copy_model(model.backbone, job.precision),
         pretrainer=copy_model(model, "auto"),
@@ -90,7 +90,6 @@ def finetune(stage: Finetuning, start: Trained, job: Job) -> Trained:
         job.fit(stage, finetuner(stage, backbone, data.label_space), feed, best)
         best.restore()
     return start.after(
-        data,
         data.labelled_rows("train"),
         backbone=copy_model(backbone, job.precision),
         features_before=held_out_features(start.backbone, data),
@@ -122,7 +121,7 @@ def probe(stage: Probing, start: Trained, job: Job) -> Trained:
     best = Criterion(space, job.calibrated).best_probe(probes, *validation)
     classifier = Classifier.with_head(copy_model(start.backbone, "float32"), space, best.head)
     record_training(classifier, feed)
-    return start.after(data, data.labelled_rows("train"), classifier=classifier)
+    return start.after(data.labelled_rows("train"), classifier=classifier)
 
 
 def probe_feed(data: ImageData, limit: int | None, seed: int) -> Feed:

@@ -82,10 +82,10 @@ def _seen_by(vit: ViT, data: ImageData, trained_on: RunLike | ImageData | None) 
     """A model's file holds only digests of the splits that it trained on, which these must explain."""
     known = {digest: seen for digest, seen in vit.seen().items() if seen} | data.seen()
     if trained_on is not None:
-        known |= trained_on.seen() if isinstance(trained_on, ImageData) else {"run": open_run(trained_on).seen()}
+        known |= trained_on.seen() if isinstance(trained_on, ImageData) else {"run": open_run(trained_on).seen}
     elif vit.seen().keys() - known.keys():
         raise InputError(
             "This classifier was loaded from a file, and may have trained on images that this data holds out. "
             "Say what it learnt from with trained_on=, which takes its run folder or its kmae.load_dataset(...)."
         )
-    return Seen(*map(Identities.join, zip(*known.values(), strict=True)))
+    return Seen(*map(Identities.join, zip(*(load() for load in known.values()), strict=True)))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import keras
@@ -128,7 +128,7 @@ class ViT(keras.Model):
         self.grid = (image_shape[0] // patch_size, image_shape[1] // patch_size)
         self.patch_count = self.grid[0] * self.grid[1]
         self.patch_pixels = patch_size**2 * image_shape[2]
-        seen: dict[str, Seen | None] = {}
+        seen: dict[str, Callable[[], Seen] | None] = {}
         self.seen = lambda: seen  # by `ImageData.seen`; in a closure, as Keras would track it
         startup.silence_onednn()
         self.build(self.input_shape)
