@@ -21,7 +21,8 @@ from kmae.labels import MASKED, LabelSpace
 
 DRAWS = 4000
 MAX_UNITS = 2000
-SMALL_CLASS = 30  # patients
+# Under so many patients in a class, simulations show these intervals too narrow without the binomial one.
+_SMALL_CLASS = {"balanced_accuracy": 20, "recall": 20, "precision": 20, "f1": 20, "auc": 10, "kappa": 3}
 
 
 class Estimate(NamedTuple):
@@ -66,10 +67,12 @@ def _effective_patients(space: LabelSpace, tallies: np.ndarray) -> dict[str, flo
     """For the metrics that rest on a small class: how many patients would make a plain proportion as uncertain."""
     sides = [tallies[..., at : at + 2].any(axis=-1).sum(axis=0) for at in (0, 2)]  # with each class, and without
     sizes = np.minimum(*sides) if space.multilabel else sides[0]
-    if (sizes := sizes[sizes > 0]).min(initial=SMALL_CLASS) >= SMALL_CLASS:
-        return {}
-    averaged = ["balanced_accuracy", "auc"] + (["recall", "precision", "f1"] if space.positive_index is None else [])
-    return dict.fromkeys(averaged, len(sizes) * stats.hmean(sizes)) | {"kappa": sizes.sum()}
+    sizes, of_one_class = sizes[sizes > 0], () if space.positive_index is None else ("recall", "precision", "f1")
+    return {
+        name: sizes.sum() if name == "kappa" else len(sizes) * stats.hmean(sizes)
+        for name, small in _SMALL_CLASS.items()
+        if sizes.min(initial=small) < small and name not in of_one_class
+    }
 
 
 def _exact_binomial(value: float, count: float, lowest: float) -> list[float]:
