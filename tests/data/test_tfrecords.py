@@ -53,6 +53,7 @@ def test_it_reads_another_file_system_with_no_python_in_its_graph(phantom_datase
 
 
 @needs_tensorflow
+@pytest.mark.lengthy
 def test_our_models_train_from_it_on_their_schedule(phantom_dataset):
     vit, path = tiny_vit(size=32, patch_size=8, depth=1), phantom_dataset.path
     for model, images_only in [(kmae.MaskedAutoencoder(vit, decoder_depth=1), True), (kmae.Classifier(vit, 2), False)]:

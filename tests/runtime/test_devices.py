@@ -93,6 +93,7 @@ def test_hosts_read_different_images_and_together_each_once(phantom_dataset):
     assert sorted(read) == sorted(image.tobytes() for batch in source for image in batch)
 
 
+@pytest.mark.lengthy
 def test_accumulated_parts_give_the_update_of_the_whole_batch(phantom_dataset):
     data, weights = kmae.load_dataset(phantom_dataset.path, image_size=8), []
     for parts in (1, 4):

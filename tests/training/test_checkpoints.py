@@ -82,6 +82,7 @@ def names(folder):
     return sorted(path.name for path in folder.iterdir())
 
 
+@pytest.mark.lengthy
 def test_a_fit_that_is_cut_off_continues_to_the_same_weights_history_and_best_epoch(data, tmp_path):
     weights, history, best = fit_embedder(data, tmp_path / "whole")
     with pytest.raises(Cut):

@@ -60,6 +60,7 @@ def write_dicom(path, patient, rng, opacity=False):
     header.save_as(path, enforce_file_format=True)
 
 
+@pytest.mark.lengthy
 def test_a_pooled_folder_is_pretrained_on_without_the_patients_that_the_key_shows_to_be_held_out(run, tmp_path):
     rng, names = np.random.default_rng(0), ("normal", "opacity")
     for number in range(40):

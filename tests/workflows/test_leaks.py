@@ -22,6 +22,7 @@ def write_visit(folder, seed):
     return folder
 
 
+@pytest.mark.lengthy
 def test_pseudonyms_of_another_key_are_refused_until_the_user_decides(run, tmp_path):
     own, other = (BuildOptions(key_file=str(tmp_path / name)) for name in ("key", "new key"))
     finished, later = (
@@ -43,6 +44,7 @@ def test_pseudonyms_of_another_key_are_refused_until_the_user_decides(run, tmp_p
         kmae.load_dataset(finished.path / "dataset").with_pool([pool])
 
 
+@pytest.mark.lengthy
 def test_mirrored_and_turned_copies_stay_out_of_scores_and_pools(
     triplet_run, phantom_folder, phantom_dataset, tmp_path
 ):
@@ -61,6 +63,7 @@ def test_mirrored_and_turned_copies_stay_out_of_scores_and_pools(
     assert set(pool.index["path"][pooled == "train"]) == set(phantom_dataset.index.query("split == 'train'")["path"])
 
 
+@pytest.mark.lengthy
 def test_only_harmless_and_named_columns_reach_the_report(options, phantom_folder, tmp_path):
     paths = sorted(
         path.relative_to(phantom_folder) for name in ("normal", "opacity") for path in (phantom_folder / name).iterdir()

@@ -55,6 +55,7 @@ def test_the_same_seed_repeats_a_run_and_no_held_out_image_is_fitted(triplet_run
     assert (again.path / "predictions.csv").read_text() == (triplet_run.path / "predictions.csv").read_text()
 
 
+@pytest.mark.lengthy
 def test_a_pretrained_run_replaces_pretraining_and_its_images_leave_the_scores(
     triplet_run, run, phantom_folder, tmp_path
 ):
@@ -72,6 +73,7 @@ def test_a_pretrained_run_replaces_pretraining_and_its_images_leave_the_scores(
         np.testing.assert_array_equal(ours, theirs)
 
 
+@pytest.mark.lengthy
 def test_unlabelled_images_can_be_pretrained_on_and_further(triplet_run, run, phantom_folder):
     more = run(
         experiment="mae",
@@ -94,6 +96,7 @@ def test_the_fundus_method_runs_under_its_paper_recipe(run):
     assert evaluation.read_results(finished.path).info.settings["pretrain weight_decay"] == "0.99"
 
 
+@pytest.mark.lengthy
 def test_multilabel_tables_train_and_are_scored_without_their_uncertain_labels(run, phantom_folder, tmp_path):
     paths = sorted(path.relative_to(phantom_folder).as_posix() for path in phantom_folder.glob("[no]*/*.png"))
     opacity = [-1 if number % 7 == 0 else int(path[0] == "o") for number, path in enumerate(paths)]
@@ -164,6 +167,7 @@ def test_a_backbone_that_does_not_fit_is_refused(triplet_run, run, phantom_folde
         run(BuildOptions(channels=3), data=str(phantom_folder), pretrained=str(triplet_run.path))
 
 
+@pytest.mark.lengthy
 def test_a_damaged_record_is_named_from_inside_the_pipeline(run, phantom_dataset, tmp_path):
     shard = next(shutil.copytree(phantom_dataset.path, tmp_path / "damaged").glob("*-train.tfrecord*"))
     shard.write_bytes(shard.read_bytes()[:-60] + bytes(60))
@@ -219,6 +223,7 @@ def test_the_manuals_new_experiment_runs(run, monkeypatch):
     assert isinstance(finished.classifier().backbone, kmae.Embedder)
 
 
+@pytest.mark.lengthy
 def test_a_history_that_a_spreadsheet_holds_open_stops_nothing(run, monkeypatch):
     def locked(source, target):
         if Path(target).name == "history.csv":

@@ -22,6 +22,7 @@ def paths(data, split):
     return set(data.dataset.index["path"][data.labelled_rows(split)])
 
 
+@pytest.mark.lengthy
 def test_a_loaded_classifier_is_never_scored_on_what_it_has_seen(saved_run, phantom_dataset, resplit, tmp_path):
     own, loaded = kmae.load_dataset(phantom_dataset.path, 16), keras.saving.load_model(saved_run.path / "model.keras")
     assert scored(kmae.save_run(loaded, own, tmp_path / "same"), "test") == paths(own, "test")

@@ -45,6 +45,7 @@ def test_folds_test_each_image_once_with_a_model_that_never_saw_it(options, tmp_
     assert pd.read_csv(tmp_path / "results.csv")["accuracy"].tolist() == pytest.approx([right.mean()], abs=1e-4)
 
 
+@pytest.mark.lengthy
 def test_evaluating_the_runs_own_folder_leaves_its_test_split(triplet_run, phantom_folder, tmp_path):
     # Other letter case, and the other class as the positive one, must not change which label is which.
     for name in ("normal", "opacity"):
@@ -60,11 +61,13 @@ def test_evaluating_the_runs_own_folder_leaves_its_test_split(triplet_run, phant
     assert f"Left {trained} of 150 test images out" in (tmp_path / "scores/report.html").read_text()
 
 
+@pytest.mark.lengthy
 def test_evaluating_a_built_dataset_refuses_the_builders_flags(triplet_run, phantom_dataset, tmp_path):
     with pytest.raises(kmae.InputError, match="--positive_class=normal would do nothing"):
         kmae.evaluate_run(triplet_run.path, phantom_dataset.path, str(tmp_path), BuildOptions(positive_class="normal"))
 
 
+@pytest.mark.lengthy
 def test_evaluating_names_classes_that_do_not_match(triplet_run, phantom_folder, tmp_path):
     shutil.copytree(phantom_folder / "opacity", tmp_path / "images/covid")
     shutil.copytree(phantom_folder / "normal", tmp_path / "images/normal")
